@@ -1,0 +1,144 @@
+//! Source records and what the transforms made of them, in a few large buffers.
+
+use std::sync::Arc;
+
+use crate::{Cause, Datum, Format, Headers, Offset, Partition, Record, Stage};
+
+/// Where some bytes lie among a batch's buffers.
+#[derive(Clone, Copy)]
+pub(crate) struct Span {
+    buffer: u16,
+    start: u32,
+    end: u32,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Part {
+    pub format: Format,
+    pub span: Span,
+}
+
+/// A record as a batch stores it.
+#[derive(Clone, Copy)]
+pub(crate) struct Entry {
+    /// The index of the source record that this one is, or came from.
+    pub origin: u32,
+    pub topic: u32,
+    pub partition: i32,
+    pub offset: Offset,
+    pub timestamp: Option<i64>,
+    pub key: Option<Part>,
+    pub value: Option<Part>,
+    pub headers: Span,
+}
+
+/// Bytes that are only ever appended to, so that spans stay true.
+pub(crate) struct Buffer {
+    pub number: u16,
+    pub bytes: Vec<u8>,
+}
+
+impl Buffer {
+    pub fn span(&mut self, bytes: &[u8]) -> Span {
+        let start = self.bytes.len() as u32;
+        self.bytes.extend_from_slice(bytes);
+        Span { buffer: self.number, start, end: self.bytes.len() as u32 }
+    }
+
+    pub fn part(&mut self, datum: Option<Datum>) -> Option<Part> {
+        datum.map(|datum| Part { format: datum.format, span: self.span(datum.bytes) })
+    }
+}
+
+impl Span {
+    pub fn last(self, length: usize) -> Self {
+        Self { start: self.end - length as u32, ..self }
+    }
+}
+
+/// The index of `topic`, which is added if it is new.
+pub(crate) fn intern(topics: &mut Vec<Arc<str>>, topic: &str) -> u32 {
+    let known = topics.iter().rposition(|known| **known == *topic);
+    known.unwrap_or_else(|| {
+        topics.push(topic.into());
+        topics.len() - 1
+    }) as u32
+}
+
+/// A source record that will not be written.
+pub(crate) struct Rejection {
+    pub origin: usize,
+    pub stage: Stage,
+    pub cause: Cause,
+}
+
+pub struct Batch {
+    /// The source's bytes, then one buffer for each transform.
+    pub(crate) buffers: Vec<Buffer>,
+    pub(crate) topics: Vec<Arc<str>>,
+    /// As they were read; never changed, because dead letters are made from them.
+    pub(crate) sources: Vec<Entry>,
+    /// What is to be written, in the order of `origin`.
+    pub(crate) results: Vec<Entry>,
+    pub(crate) rejections: Vec<Rejection>,
+    pub(crate) passed: Vec<(Partition, Offset)>,
+}
+
+impl Batch {
+    pub fn with_capacity(records: usize, bytes: usize) -> Self {
+        Self {
+            buffers: vec![Buffer { number: 0, bytes: Vec::with_capacity(bytes) }],
+            topics: Vec::new(),
+            sources: Vec::with_capacity(records),
+            results: Vec::new(),
+            rejections: Vec::new(),
+            passed: Vec::new(),
+        }
+    }
+
+    /// Copies a source record in.
+    pub fn push(&mut self, record: Record) {
+        let buffer = &mut self.buffers[0];
+        self.sources.push(Entry {
+            origin: self.sources.len() as u32,
+            topic: intern(&mut self.topics, record.topic),
+            partition: record.partition,
+            offset: record.offset,
+            timestamp: record.timestamp,
+            key: buffer.part(record.key),
+            value: buffer.part(record.value),
+            headers: buffer.span(record.headers.packed()),
+        });
+    }
+
+    /// Notes that no further record lies below `position`, as after a transaction marker.
+    pub fn pass(&mut self, partition: Partition, position: Offset) {
+        self.passed.push((partition, position));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.sources.is_empty() && self.passed.is_empty()
+    }
+
+    /// The memory that the source records take.
+    pub fn bytes(&self) -> usize {
+        self.buffers[0].bytes.len() + self.sources.len() * size_of::<Entry>()
+    }
+
+    pub(crate) fn slice(&self, span: Span) -> &[u8] {
+        &self.buffers[usize::from(span.buffer)].bytes[span.start as usize..span.end as usize]
+    }
+
+    pub(crate) fn view(&self, entry: &Entry) -> Record<'_> {
+        let datum = |part: Option<Part>| part.map(|part| Datum { format: part.format, bytes: self.slice(part.span) });
+        Record {
+            topic: &self.topics[entry.topic as usize],
+            partition: entry.partition,
+            offset: entry.offset,
+            timestamp: entry.timestamp,
+            key: datum(entry.key),
+            value: datum(entry.value),
+            headers: Headers(self.slice(entry.headers)),
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Bad records: why they are bad, and where they go.
+
+use std::fmt;
+
+use async_trait::async_trait;
+
+use crate::{Fault, Record};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    Key,
+    Value,
+    Transform,
+    Sink,
+}
+
+impl Stage {
+    pub const ALL: [Self; 4] = [Self::Key, Self::Value, Self::Transform, Self::Sink];
+
+    /// Kafka Connect's name for the stage.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Key => "KEY_CONVERTER",
+            Self::Value => "VALUE_CONVERTER",
+            Self::Transform => "TRANSFORMATION",
+            Self::Sink => "TASK_PUT",
+        }
+    }
+}
+
+/// Why a record is bad. It displays as its summary alone, which is fit for logs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cause {
+    summary: String,
+    detail: Option<String>,
+}
+
+impl Cause {
+    /// The longest message that a dead letter carries.
+    pub const MAX_BYTES: usize = 2000;
+
+    /// `summary` must not quote the record.
+    pub fn new(summary: impl Into<String>) -> Self {
+        Self { summary: summary.into(), detail: None }
+    }
+
+    /// Adds text that may quote the record, and so is shown only in the dead letter.
+    pub fn quoting(self, detail: &str) -> Self {
+        Self { detail: Some(detail[..detail.floor_char_boundary(Self::MAX_BYTES)].to_owned()), ..self }
+    }
+
+    pub fn in_full(&self) -> String {
+        let mut full = self.detail.as_ref().map_or(self.summary.clone(), |detail| format!("{}: {detail}", self.summary));
+        full.truncate(full.floor_char_boundary(Self::MAX_BYTES));
+        full
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.summary)
+    }
+}
+
+pub struct DeadLetter<'a> {
+    /// As it was read, before any transform.
+    pub record: Record<'a>,
+    pub connector: &'a str,
+    pub task: usize,
+    pub stage: Stage,
+    pub cause: Cause,
+}
+
+#[async_trait]
+pub trait DeadLetterStore: Send + Sync {
+    /// Returns once every letter is stored durably.
+    async fn store(&self, letters: &[DeadLetter<'_>]) -> Result<(), Fault>;
+}
+
+/// What a connector does with a bad record.
+pub enum BadRecords {
+    Store(Box<dyn DeadLetterStore>),
+    /// Hands it to the sink, for the transaction that holds its neighbours.
+    StoreInSink,
+    Skip,
+    Stop,
+}

@@ -1,0 +1,144 @@
+//! The batches in flight for one assignment of partitions. It dies with the assignment, or with the first fault.
+//!
+//! Partitions are dealt to lanes. A lane writes its batches in order, one transaction at a time, and each write takes
+//! whatever gathered during the last.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{FutureExt, StreamExt, stream};
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, timeout, timeout_at};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::pipeline::Delivery;
+use crate::{Batch, Fault, Lanes, Partition, Pipeline, Positions, Token};
+
+const MAX_LANES: usize = 4;
+
+type Preparing = AbortOnDropHandle<Result<Batch, Fault>>;
+
+struct Progress {
+    settled: Positions,
+    /// The weight of the batches that are submitted and not yet settled.
+    in_flight: usize,
+    fault: Option<Fault>,
+}
+
+pub struct Flow {
+    pipeline: Arc<Pipeline>,
+    partitions: Vec<Partition>,
+    lanes: Vec<mpsc::UnboundedSender<Preparing>>,
+    writers: Vec<AbortOnDropHandle<()>>,
+    progress: watch::Sender<Progress>,
+}
+
+impl Flow {
+    /// `start` holds at least one partition, and `token` owns them all in the sink's ledger, if there is one.
+    pub fn new(pipeline: Arc<Pipeline>, task: usize, token: Token, start: Positions, lanes: Lanes) -> Self {
+        let count = match lanes {
+            Lanes::One => 1,
+            Lanes::Several => std::thread::available_parallelism().map_or(2, usize::from).clamp(2, MAX_LANES),
+        };
+        let count = count.min(start.len());
+        let progress = watch::Sender::new(Progress { settled: start.clone(), in_flight: 0, fault: None });
+        let (lanes, writers) = (0..count)
+            .map(|lane| {
+                let settled = start.clone().into_iter().skip(lane).step_by(count).collect();
+                let (sender, batches) = mpsc::unbounded_channel();
+                let writer = write(pipeline.clone(), Delivery { task, token, settled }, batches, progress.clone());
+                (sender, AbortOnDropHandle::new(tokio::spawn(report_fault(writer, progress.clone()))))
+            })
+            .unzip();
+        Self { pipeline, partitions: start.into_keys().collect(), lanes, writers, progress }
+    }
+
+    pub fn lanes(&self) -> usize {
+        self.lanes.len()
+    }
+
+    pub fn lane_of(&self, partition: &Partition) -> usize {
+        self.partitions.partition_point(|other| other < partition) % self.lanes.len()
+    }
+
+    /// Waits up to `patience` until another batch may be submitted.
+    pub async fn has_room(&self, patience: Duration) -> Result<bool, Fault> {
+        // Each lane fills one write while it makes another.
+        let capacity = 2 * self.lanes.len() * self.pipeline.limits.bytes.0;
+        let mut progress = self.progress.subscribe();
+        let room = progress.wait_for(|progress| progress.fault.is_some() || progress.in_flight < capacity);
+        match timeout(patience, room).await {
+            Ok(Ok(progress)) => progress.fault.clone().map_or(Ok(true), Err),
+            _ => Ok(false),
+        }
+    }
+
+    pub fn submit(&self, lane: usize, batch: Batch) {
+        self.progress.send_modify(|progress| progress.in_flight += weight(&self.pipeline, &batch));
+        let preparing = tokio::spawn(self.pipeline.clone().prepare(batch));
+        // A lane that has ended has reported its fault.
+        _ = self.lanes[lane].send(AbortOnDropHandle::new(preparing));
+    }
+
+    /// Every record below these positions is written, dropped on purpose, or a stored dead letter.
+    pub fn settled(&self) -> Positions {
+        self.progress.borrow().settled.clone()
+    }
+
+    /// Gives the batches in flight `patience` to settle, abandons the rest, and tells where that leaves things.
+    pub async fn finish(mut self, patience: Duration) -> (Positions, Option<Fault>) {
+        self.lanes.clear();
+        _ = timeout(patience, futures_util::future::join_all(&mut self.writers)).await;
+        (self.settled(), self.progress.borrow().fault.clone())
+    }
+}
+
+/// A batch's share of one write, in bytes, by whichever limit it comes closer to.
+fn weight(pipeline: &Pipeline, batch: &Batch) -> usize {
+    let limits = pipeline.limits;
+    batch.bytes().max(batch.sources.len() * (limits.bytes.0 / limits.records).max(1))
+}
+
+async fn report_fault(
+    writer: impl Future<Output = Result<(), Fault>> + Send + 'static,
+    progress: watch::Sender<Progress>,
+) {
+    if let Err(fault) = AbortOnDropHandle::new(tokio::spawn(writer)).await.map_err(Fault::from).flatten() {
+        progress.send_modify(|progress| _ = progress.fault.get_or_insert(fault));
+    }
+}
+
+async fn write(
+    pipeline: Arc<Pipeline>,
+    mut delivery: Delivery,
+    mut batches: mpsc::UnboundedReceiver<Preparing>,
+    progress: watch::Sender<Progress>,
+) -> Result<(), Fault> {
+    let limits = pipeline.limits;
+    let prepared = stream::poll_fn(|context| batches.poll_recv(context)).then(async |batch| batch.await?);
+    let mut prepared = pin!(prepared.peekable());
+    while let Some(first) = prepared.next().await {
+        let mut gathered = vec![first?];
+        let mut total = weight(&pipeline, &gathered[0]);
+        let deadline = Instant::now() + limits.linger.0;
+        loop {
+            let fits = |next: &Result<Batch, Fault>| {
+                next.as_ref().is_ok_and(|next| total + weight(&pipeline, next) <= limits.bytes.0)
+            };
+            let next = prepared.as_mut().next_if(fits);
+            let next = if limits.linger.0.is_zero() { next.now_or_never() } else { timeout_at(deadline, next).await.ok() };
+            let Some(Some(Ok(next))) = next else { break };
+            total += weight(&pipeline, &next);
+            gathered.push(next);
+        }
+        let outcome = pipeline.deliver(&gathered, &mut delivery).await;
+        drop(gathered);
+        progress.send_modify(|progress| {
+            progress.settled.extend(delivery.settled.clone());
+            progress.in_flight -= total;
+        });
+        outcome?;
+    }
+    Ok(())
+}

@@ -1,0 +1,33 @@
+//! Batches, the pipeline that carries them, and the contracts of transforms and sinks.
+//!
+//! Internal to Headrace: this crate has no stable API.
+
+mod batch;
+mod dead_letter;
+mod decode;
+mod fault;
+mod flow;
+mod gathered;
+mod isolate;
+pub mod json;
+pub mod metrics;
+mod pipeline;
+mod record;
+mod retry;
+pub mod settings;
+mod sink;
+mod status;
+mod throttle;
+mod transform;
+
+pub use batch::Batch;
+pub use dead_letter::{BadRecords, Cause, DeadLetter, DeadLetterStore, Stage};
+pub use fault::{Fault, FaultKind};
+pub use flow::Flow;
+pub use pipeline::Pipeline;
+pub use record::{Datum, Format, Header, Headers, Offset, Partition, Positions, Record};
+pub use retry::Backoff;
+pub use sink::{Advance, Bookmark, Culprit, Fence, Lanes, Ledger, Screened, Sink, Token, Transaction, WriteError};
+pub use status::{Reporter, State, Status};
+pub use throttle::Throttle;
+pub use transform::{Change, Output, Transform};

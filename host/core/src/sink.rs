@@ -1,0 +1,118 @@
+//! The contract of a sink.
+//!
+//! A sink only writes and classifies its failures. The pipeline alone retries, isolates bad records, makes dead
+//! letters and counts.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+
+use crate::{Cause, DeadLetter, Fault, Offset, Partition, Record};
+
+#[async_trait]
+pub trait Sink: Send + Sync {
+    /// Verifies that records of these topics could be written. Called before each stretch of work.
+    async fn open(&self, topics: &[&str]) -> Result<Lanes, Fault>;
+
+    /// Present if the sink stores offsets with its rows, and so delivers exactly once.
+    fn ledger(&self) -> Option<&dyn Ledger>;
+
+    /// Starts a transaction for these records. With a fence it fails unless the ledger agrees with it.
+    async fn begin<'a>(
+        &'a self,
+        records: &'a [Record<'a>],
+        fence: Option<Fence<'a>>,
+    ) -> Result<Box<dyn Transaction + 'a>, Fault>;
+}
+
+/// Whether one task may write different partitions at the same time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lanes {
+    One,
+    Several,
+}
+
+/// Dropping a transaction undoes it.
+#[async_trait]
+pub trait Transaction: Send {
+    /// The records that are settled without a try, by index.
+    fn screened(&mut self) -> Vec<(usize, Screened)>;
+
+    /// Writes the records with these indices, all or none, as if one by one. After a refusal the transaction goes on.
+    async fn write(&mut self, indices: &[usize]) -> Result<(), WriteError>;
+
+    async fn store(&mut self, letters: &[DeadLetter<'_>]) -> Result<(), Fault>;
+
+    /// `Ok` means that all is durable. After a fault the transaction may or may not have taken effect.
+    async fn commit(self: Box<Self>) -> Result<(), Fault>;
+}
+
+pub enum Screened {
+    /// There is nothing to write for it, as for a tombstone that deletes nothing.
+    Skipped,
+    Bad(Cause),
+}
+
+#[derive(Debug)]
+pub enum WriteError {
+    /// These records cannot be written together. If they come from one source record, that one is bad.
+    Refused { cause: Cause, culprit: Culprit },
+    Fault(Fault),
+}
+
+impl From<Fault> for WriteError {
+    fn from(fault: Fault) -> Self {
+        Self::Fault(fault)
+    }
+}
+
+/// What a sink knows of the record behind a refusal.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Culprit {
+    Unknown,
+    /// The records with these indices are worth trying alone.
+    Suspects(Vec<usize>),
+    /// The record with this index is bad for the given cause, provided that all before it are good.
+    Certain(usize),
+}
+
+/// Names one claim on a set of partitions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Token(pub i64);
+
+impl Token {
+    pub fn random() -> Self {
+        Self(fastrand::i64(..))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Advance {
+    pub partition: Partition,
+    pub from: Offset,
+    pub to: Offset,
+}
+
+/// The compare-and-swap with which a transaction begins.
+#[derive(Clone, Copy)]
+pub struct Fence<'a> {
+    pub token: Token,
+    pub advances: &'a [Advance],
+}
+
+/// A position, with the identity of the topic that it is a position in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Bookmark {
+    pub topic_id: String,
+    pub offset: Offset,
+}
+
+/// Offsets kept in the sink.
+#[async_trait]
+pub trait Ledger: Send + Sync {
+    /// Makes `token` the owner, so that no former one can write again, and returns the bookmarks that exist.
+    async fn claim(&self, partitions: &[Partition], token: Token) -> Result<BTreeMap<Partition, Bookmark>, Fault>;
+
+    /// Sets bookmarks, unless `token` has lost its claim.
+    async fn set(&self, bookmarks: &BTreeMap<Partition, Bookmark>, token: Token) -> Result<(), Fault>;
+}

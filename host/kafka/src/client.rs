@@ -1,0 +1,147 @@
+//! Listens to a librdkafka client, and turns what it says into faults that name the cause.
+
+use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use headrace_core::{Fault, Offset, Partition, Throttle};
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, ConsumerContext};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::topic_partition_list::TopicPartitionListElem;
+use rdkafka::types::RDKafkaRespErr;
+use rdkafka::{ClientContext, TopicPartitionList};
+
+/// How long a complaint about a connection explains later failures.
+const FRESH: Duration = Duration::from_secs(30);
+
+pub(crate) enum Rebalance {
+    Assign(TopicPartitionList),
+    Revoke(TopicPartitionList),
+}
+
+#[derive(Default)]
+pub(crate) struct Context {
+    connector: String,
+    /// The last failure of a connection, which says more than the time-out that follows it.
+    complaint: Arc<Mutex<Option<(Instant, Fault)>>>,
+    /// The group waits until its member has carried this out.
+    pub rebalance: Mutex<Option<Rebalance>>,
+    pub commit_failed: AtomicBool,
+    log: Throttle,
+}
+
+impl Context {
+    pub fn new(connector: &str) -> Self {
+        Self { connector: connector.into(), ..Self::default() }
+    }
+
+    /// A context that hears the same complaints, for a client that keeps its own out of reach.
+    pub fn twin(&self) -> Self {
+        Self { complaint: self.complaint.clone(), ..Self::new(&self.connector) }
+    }
+
+    /// The fault for a failure to do `what`.
+    pub fn fault(&self, what: &str, error: &KafkaError) -> Fault {
+        let code = error.rdkafka_error_code();
+        let unreachable = matches!(
+            code,
+            Some(Code::BrokerTransportFailure | Code::AllBrokersDown | Code::OperationTimedOut | Code::MessageTimedOut)
+        );
+        match (self.complaint.lock().unwrap().clone(), code) {
+            (Some((at, fault)), _) if unreachable && at.elapsed() < FRESH => {
+                Fault { message: format!("cannot {what}: {}", fault.message), ..fault }
+            }
+            (_, Some(code)) => classify(code, format!("cannot {what}: {code}")),
+            (_, None) => Fault::operator(format!("cannot {what}: {error}")),
+        }
+    }
+}
+
+pub(crate) fn classify(code: Code, message: String) -> Fault {
+    match code {
+        Code::Authentication | Code::SaslAuthenticationFailed | Code::UnsupportedSASLMechanism | Code::SSL => {
+            Fault::setting("source.kafka.properties", message)
+        }
+        Code::TopicAuthorizationFailed | Code::GroupAuthorizationFailed | Code::ClusterAuthorizationFailed => {
+            Fault::operator(format!("{message}; grant this user the ACL"))
+        }
+        Code::InconsistentGroupProtocol
+        | Code::InvalidSessionTimeout
+        | Code::InvalidGroupId
+        | Code::GroupMaxSizeReached
+        | Code::FencedInstanceId
+        | Code::InvalidTopic
+        | Code::InvalidConfig
+        | Code::InvalidRecord
+        | Code::InvalidTimestamp
+        | Code::PolicyViolation
+        | Code::MessageSizeTooLarge
+        | Code::BadCompression
+        | Code::NotImplemented
+        | Code::UnsupportedFeature
+        | Code::UnsupportedVersion => Fault::operator(message),
+        _ => Fault::transient(message),
+    }
+}
+
+impl ClientContext for Context {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        let connector = &self.connector;
+        let message = message.strip_prefix("[thrd:").and_then(|rest| rest.split_once("]: ")).map_or(message, |(_, rest)| rest);
+        if facility == "FAIL" {
+            let mut complaint = self.complaint.lock().unwrap();
+            // An error event about the same failure carries its code too.
+            if !complaint.as_ref().is_some_and(|(_, fault)| fault.message == message) {
+                *complaint = Some((Instant::now(), Fault::transient(message).at("source.kafka.brokers")));
+            }
+        }
+        // Failed connections are reported as faults, and each client is handed the properties of both kinds.
+        let is_news = !matches!(facility, "FAIL" | "CONFWARN") && level as i32 <= RDKafkaLogLevel::Warning as i32;
+        if is_news && self.log.admit().is_some() {
+            tracing::warn!(%connector, %facility, "{message}");
+        } else {
+            tracing::debug!(%connector, %facility, "{message}");
+        }
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        tracing::debug!(connector = %self.connector, "{error}: {reason}");
+        if let Some(code @ (Code::Authentication | Code::SSL)) = error.rdkafka_error_code() {
+            *self.complaint.lock().unwrap() = Some((Instant::now(), classify(code, reason.into())));
+        }
+    }
+}
+
+impl ConsumerContext for Context {
+    fn rebalance(&self, _: &BaseConsumer<Self>, event: RDKafkaRespErr, partitions: &mut TopicPartitionList) {
+        *self.rebalance.lock().unwrap() = Some(match event {
+            RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS => Rebalance::Assign(partitions.clone()),
+            _ => Rebalance::Revoke(partitions.clone()),
+        });
+    }
+
+    fn commit_callback(&self, result: KafkaResult<()>, _: &TopicPartitionList) {
+        if let Err(error) = result {
+            tracing::debug!(connector = %self.connector, "a commit failed: {error}");
+            self.commit_failed.store(true, Ordering::Relaxed);
+        }
+    }
+}
+
+pub(crate) fn partition_of(element: &TopicPartitionListElem) -> Partition {
+    Partition::new(element.topic(), element.partition())
+}
+
+pub(crate) fn offset_of(element: &TopicPartitionListElem) -> KafkaResult<Option<Offset>> {
+    element.error()?;
+    Ok(if let rdkafka::Offset::Offset(offset) = element.offset() { Some(Offset(offset)) } else { None })
+}
+
+pub(crate) fn list<'a>(entries: impl IntoIterator<Item = (&'a Partition, rdkafka::Offset)>) -> KafkaResult<TopicPartitionList> {
+    let mut list = TopicPartitionList::new();
+    for (partition, offset) in entries {
+        list.add_partition(&partition.topic, partition.number).set_offset(offset)?;
+    }
+    Ok(list)
+}

@@ -1,0 +1,139 @@
+//! Questions to the brokers, over a connection of their own so that they never wait behind a fetch.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use headrace_core::{Fault, Offset, Partition, Positions};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+
+use crate::client::{Context, list, offset_of, partition_of};
+use crate::{KafkaSettings, describe};
+
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(crate) type TopicIds = BTreeMap<String, String>;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Commit {
+    pub offset: Offset,
+    pub metadata: String,
+}
+
+/// Knows the group's name, and never joins it.
+#[derive(Clone)]
+pub(crate) struct Cluster {
+    client: Arc<BaseConsumer<Context>>,
+    pub group: String,
+}
+
+impl Cluster {
+    pub fn new(connector: &str, settings: &KafkaSettings) -> Result<Self, Fault> {
+        let group = settings.group.clone().unwrap_or_else(|| format!("connect-{connector}"));
+        let client = settings.consumer().set("group.id", &group).create_with_context(Context::new(connector));
+        let client = client.map_err(|error| Fault::setting("source.kafka.properties", error.to_string()))?;
+        Ok(Self { client: Arc::new(client), group })
+    }
+
+    pub async fn ask<T: Send + 'static>(
+        &self,
+        what: &'static str,
+        question: impl FnOnce(&BaseConsumer<Context>) -> KafkaResult<T> + Send + 'static,
+    ) -> Result<T, Fault> {
+        let client = self.client.clone();
+        let asking = tokio::task::spawn_blocking(move || {
+            let answer = question(&client);
+            // Log lines and errors queue up until polled for, and they tell why a question failed.
+            let patience = Duration::from_millis(if answer.is_ok() { 0 } else { 50 });
+            while client.poll(patience).is_some() {}
+            answer.map_err(|error| client.context().fault(what, &error))
+        });
+        asking.await?
+    }
+
+    /// The partitions of those topics, named or not, that exist and are `wanted`.
+    pub async fn partitions(
+        &self,
+        named: Option<Vec<String>>,
+        wanted: impl Fn(&str) -> bool + Send + 'static,
+    ) -> Result<Vec<Partition>, Fault> {
+        self.ask("list the topics", move |client| {
+            let mut partitions = BTreeSet::new();
+            for name in named.map_or(vec![None], |names| names.into_iter().map(Some).collect()) {
+                let metadata = client.fetch_metadata(name.as_deref(), TIMEOUT)?;
+                for topic in metadata.topics().iter().filter(|topic| wanted(topic.name())) {
+                    match topic.error().map(RDKafkaErrorCode::from) {
+                        None => partitions.extend(topic.partitions().iter().map(|p| Partition::new(topic.name(), p.id()))),
+                        Some(RDKafkaErrorCode::UnknownTopicOrPartition) => {}
+                        Some(code) => return Err(KafkaError::MetadataFetch(code)),
+                    }
+                }
+            }
+            Ok(partitions.into_iter().collect())
+        })
+        .await
+    }
+
+    pub async fn topic_ids(&self, partitions: &[Partition]) -> Result<TopicIds, Fault> {
+        let topics: Vec<String> = topics_of(partitions).into_iter().map(String::from).collect();
+        self.ask("describe the topics", |client| {
+            let ids = describe::topic_ids(client.client(), &topics, TIMEOUT)?;
+            Ok(topics.into_iter().zip(ids).collect())
+        })
+        .await
+    }
+
+    /// The client ids of the group's live members.
+    pub async fn members(&self) -> Result<Vec<String>, Fault> {
+        let group = self.group.clone();
+        self.ask("describe the consumer group", move |client| match describe::group_members(client.client(), &group, TIMEOUT) {
+            Err(KafkaError::AdminOp(RDKafkaErrorCode::GroupIdNotFound | RDKafkaErrorCode::UnsupportedFeature)) => Ok(Vec::new()),
+            members => members,
+        })
+        .await
+    }
+
+    pub async fn commits(&self, partitions: &[Partition]) -> Result<BTreeMap<Partition, Commit>, Fault> {
+        let partitions = partitions.to_vec();
+        self.ask("read the group's offsets", move |client| {
+            let mut commits = BTreeMap::new();
+            if !partitions.is_empty() {
+                let asked = list(partitions.iter().map(|partition| (partition, rdkafka::Offset::Invalid)))?;
+                for element in client.committed_offsets(asked, TIMEOUT)?.elements() {
+                    let commit = offset_of(&element)?.map(|offset| Commit { offset, metadata: element.metadata().into() });
+                    commits.extend(commit.map(|commit| (partition_of(&element), commit)));
+                }
+            }
+            Ok(commits)
+        })
+        .await
+    }
+
+    /// The oldest offset that each partition still holds.
+    pub async fn beginnings(&self, partitions: &[Partition]) -> Result<Positions, Fault> {
+        self.positions(partitions, rdkafka::Offset::Beginning).await
+    }
+
+    /// How far each partition can be read, which is up to its oldest open transaction.
+    pub async fn ends(&self, partitions: &[Partition]) -> Result<Positions, Fault> {
+        self.positions(partitions, rdkafka::Offset::End).await
+    }
+
+    async fn positions(&self, partitions: &[Partition], which: rdkafka::Offset) -> Result<Positions, Fault> {
+        if partitions.is_empty() {
+            return Ok(Positions::new());
+        }
+        let partitions = partitions.to_vec();
+        self.ask("read the bounds of the partitions", move |client| {
+            let found = client.offsets_for_times(list(partitions.iter().map(|partition| (partition, which)))?, TIMEOUT)?;
+            let unknown = || KafkaError::MetadataFetch(RDKafkaErrorCode::OffsetNotAvailable);
+            found.elements().iter().map(|found| Ok((partition_of(found), offset_of(found)?.ok_or_else(unknown)?))).collect()
+        })
+        .await
+    }
+}
+
+pub(crate) fn topics_of(partitions: &[Partition]) -> Vec<&str> {
+    BTreeSet::from_iter(partitions.iter().map(|partition| &*partition.topic)).into_iter().collect()
+}

@@ -1,0 +1,194 @@
+//! Dead letters in a topic, with Kafka Connect's error headers.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::future::try_join_all;
+use headrace_core::{DeadLetter, DeadLetterStore, Fault, Stage};
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::{FutureProducer, FutureRecord};
+use tokio::sync::Mutex;
+
+use crate::client::{Context, classify};
+use crate::cluster::{TIMEOUT, topics_of};
+use crate::{KafkaSource, TopicName};
+
+const SETTING: &str = "errors.dead_letter.topic";
+const BROKER_DEFAULT_MESSAGE_BYTES: i64 = 1_048_588;
+const ROOM_FOR_HEADERS: i64 = 64 << 10;
+/// Kafka 4 refuses a timestamp in the future by default, and a dead letter keeps whatever its record had.
+const FUTURE_LIMIT: &str = "message.timestamp.after.max.ms";
+
+type TopicConfig = BTreeMap<String, String>;
+
+pub struct DeadLetterTopic {
+    name: TopicName,
+    source: Arc<KafkaSource>,
+    context: Context,
+    /// Made for the first letter, once the topic exists, and again after a failure.
+    producer: Mutex<Option<FutureProducer<Context>>>,
+}
+
+impl DeadLetterTopic {
+    pub fn new(name: TopicName, source: Arc<KafkaSource>) -> Self {
+        Self { name, context: Context::new(&source.connector), source, producer: Mutex::default() }
+    }
+
+    async fn exists(&self) -> Result<bool, Fault> {
+        Ok(!self.source.cluster.partitions(Some(vec![self.name.to_string()]), |_| true).await?.is_empty())
+    }
+
+    fn admin(&self) -> Result<(AdminClient<Context>, AdminOptions), Fault> {
+        let admin = self.source.settings.client(&[]).create_with_context(self.context.twin());
+        Ok((admin.map_err(|error| Fault::operator(error.to_string()))?, AdminOptions::new().request_timeout(Some(TIMEOUT))))
+    }
+
+    /// The configuration of those topics that this user may describe.
+    async fn configs(&self, topics: &[&str]) -> Result<Vec<TopicConfig>, Fault> {
+        if topics.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (admin, options) = self.admin()?;
+        let resources: Vec<_> = topics.iter().copied().map(ResourceSpecifier::Topic).collect();
+        let described = admin.describe_configs(&resources, &options).await;
+        let described = described.map_err(|error| self.context.fault("describe the topics", &error))?;
+        let entries = described.into_iter().flatten().map(|topic| topic.entries);
+        Ok(entries.map(|entries| entries.into_iter().filter_map(|entry| Some((entry.name, entry.value?))).collect()).collect())
+    }
+
+    async fn source_configs(&self) -> Result<Vec<TopicConfig>, Fault> {
+        self.configs(&topics_of(&self.source.partitions().await?)).await
+    }
+
+    async fn create(&self, only_validate: bool) -> Result<(), Fault> {
+        let sources = self.source_configs().await?;
+        let size = (largest_message(&sources) + ROOM_FOR_HEADERS).min(i32::MAX.into()).to_string();
+        let unlimited = i64::MAX.to_string();
+        let mut topic = NewTopic::new(self.name.as_str(), 1, TopicReplication::Fixed(-1))
+            // Kafka expires a record by its timestamp, which for a dead letter may be long past.
+            .set("retention.ms", "-1")
+            .set("cleanup.policy", "delete")
+            .set("max.message.bytes", &size);
+        if sources.iter().any(|config| config.contains_key(FUTURE_LIMIT)) {
+            topic = topic.set(FUTURE_LIMIT, &unlimited);
+        }
+        let (admin, options) = self.admin()?;
+        let what = format!("create the dead-letter topic {}", self.name);
+        let created = admin.create_topics([&topic], &options.validate_only(only_validate)).await;
+        match created.map_err(|error| self.context.fault(&what, &error))?.pop() {
+            Some(Err((_, code))) if code != RDKafkaErrorCode::TopicAlreadyExists => {
+                Err(classify(code, format!("cannot {what}: {code}")).at(SETTING))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Fails if the topic could not be made, and else returns warnings about how an existing one could lose letters.
+    pub async fn check(&self) -> Result<Vec<Fault>, Fault> {
+        if !self.exists().await? {
+            return self.create(true).await.map(|()| Vec::new());
+        }
+        let Some(config) = self.configs(&[self.name.as_str()]).await?.pop() else { return Ok(Vec::new()) };
+        let needed = largest_message(&self.source_configs().await?);
+        let warnings = config.iter().filter_map(|(name, value)| {
+            let (effect, remedy) = match name.as_str() {
+                "retention.ms" | "retention.bytes" if value != "-1" => ("expires dead letters", "-1".into()),
+                "cleanup.policy" if value.contains("compact") => ("compacts dead letters away", "delete".into()),
+                "max.message.bytes" if value.parse().is_ok_and(|bytes: i64| bytes < needed) => {
+                    ("has no room for the source's largest record", (needed + ROOM_FOR_HEADERS).to_string())
+                }
+                _ => return None,
+            };
+            Some(Fault::setting(SETTING, format!("topic {} {effect} ({name}={value}); set {name}={remedy}", self.name)))
+        });
+        Ok(warnings.collect())
+    }
+
+    async fn producer(&self) -> Result<FutureProducer<Context>, Fault> {
+        let mut slot = self.producer.lock().await;
+        if let Some(producer) = slot.clone() {
+            return Ok(producer);
+        }
+        if !self.exists().await? {
+            self.create(false).await?;
+            tracing::info!(connector = %self.source.connector, "created the dead-letter topic {}", self.name);
+        }
+        let mut config = self.source.settings.client(&[
+            ("enable.idempotence", "true"),
+            ("partitioner", "murmur2_random"),
+            // The broker's limit applies after compression, and the source record may have needed that to fit.
+            ("compression.type", "zstd"),
+            ("message.max.bytes", "1000000000"),
+            ("batch.size", "262144"),
+            ("message.timeout.ms", "15000"),
+            ("linger.ms", "1"),
+        ]);
+        config.set("acks", "all").set("allow.auto.create.topics", "false");
+        let producer = config.create_with_context(self.context.twin());
+        Ok(slot.insert(producer.map_err(|error| Fault::operator(error.to_string()))?).clone())
+    }
+
+    async fn send(&self, producer: &FutureProducer<Context>, letter: &DeadLetter<'_>) -> Result<(), Fault> {
+        let record = FutureRecord {
+            topic: self.name.as_str(),
+            partition: None,
+            key: letter.record.key.map(|key| key.bytes),
+            payload: letter.record.value.map(|value| value.bytes),
+            timestamp: letter.record.timestamp,
+            headers: Some(headers(letter)),
+        };
+        let Err((error, _)) = producer.send(record, Duration::from_secs(30)).await else { return Ok(()) };
+        let mut fault = self.context.fault(&format!("write to the dead-letter topic {}", self.name), &error);
+        if error == KafkaError::MessageProduction(RDKafkaErrorCode::MessageSizeTooLarge) {
+            let bytes = letter.record.value.map_or(0, |value| value.bytes.len());
+            fault.message += &format!("; raise its max.message.bytes, for a value of {bytes} bytes");
+        }
+        Err(fault.at(SETTING))
+    }
+}
+
+#[async_trait]
+impl DeadLetterStore for DeadLetterTopic {
+    async fn store(&self, letters: &[DeadLetter<'_>]) -> Result<(), Fault> {
+        let producer = self.producer().await?;
+        let sent = try_join_all(letters.iter().map(|letter| self.send(&producer, letter))).await;
+        if sent.is_err() {
+            // The topic may have been deleted, or the producer be past recovery.
+            self.producer.lock().await.take();
+        }
+        sent.map(drop)
+    }
+}
+
+fn largest_message(topics: &[TopicConfig]) -> i64 {
+    let sizes = topics.iter().filter_map(|config| config.get("max.message.bytes")?.parse().ok());
+    sizes.max().unwrap_or(BROKER_DEFAULT_MESSAGE_BYTES)
+}
+
+fn headers(letter: &DeadLetter) -> OwnedHeaders {
+    let DeadLetter { record, stage, .. } = letter;
+    let part = match stage {
+        Stage::Key | Stage::Value => "headrace.format",
+        Stage::Transform => "headrace.transform",
+        Stage::Sink => "headrace.sink",
+    };
+    let errors = [
+        ("topic", record.topic),
+        ("partition", &record.partition.to_string()),
+        ("offset", &record.offset.to_string()),
+        ("connector.name", letter.connector),
+        ("task.id", &letter.task.to_string()),
+        ("stage", stage.name()),
+        ("class.name", part),
+        ("exception.class.name", "headrace.BadRecord"),
+        ("exception.message", &letter.cause.in_full()),
+    ];
+    let original = record.headers.iter().map(|header| Header { key: header.name, value: header.value });
+    errors.into_iter().fold(original.fold(OwnedHeaders::new(), OwnedHeaders::insert), |headers, (name, value)| {
+        headers.insert(Header { key: &format!("__connect.errors.{name}"), value: Some(value) })
+    })
+}

@@ -1,0 +1,109 @@
+//! Two admin requests that librdkafka has and its Rust binding lacks.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString, c_char};
+use std::time::Duration;
+
+use rdkafka::ClientContext;
+use rdkafka::bindings::*;
+use rdkafka::client::Client;
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+
+/// The answer to a request. It owns all that the accessors of librdkafka return from it.
+struct Reply(*mut rd_kafka_event_t);
+
+impl Drop for Reply {
+    fn drop(&mut self) {
+        // SAFETY: the event is not null, and is destroyed here alone.
+        unsafe { rd_kafka_event_destroy(self.0) }
+    }
+}
+
+fn check(code: rd_kafka_resp_err_t) -> KafkaResult<()> {
+    match code.into() {
+        RDKafkaErrorCode::NoError => Ok(()),
+        code => Err(KafkaError::AdminOp(code)),
+    }
+}
+
+/// # Safety
+/// `error` is null or belongs to a live reply.
+unsafe fn check_entry(error: *const rd_kafka_error_t) -> KafkaResult<()> {
+    if error.is_null() { Ok(()) } else { check(unsafe { rd_kafka_error_code(error) }) }
+}
+
+/// # Safety
+/// `text` is a live C string.
+unsafe fn owned(text: *const c_char) -> String {
+    unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned()
+}
+
+fn request(
+    client: &Client<impl ClientContext>,
+    timeout: Duration,
+    send: impl FnOnce(*mut rd_kafka_t, *const rd_kafka_AdminOptions_t, *mut rd_kafka_queue_t),
+) -> KafkaResult<Reply> {
+    let (client, milliseconds) = (client.native_ptr(), timeout.as_millis() as i32);
+    // SAFETY: the client outlives the call; a request copies its options, and a late reply to a destroyed queue is
+    // discarded.
+    unsafe {
+        let options = rd_kafka_AdminOptions_new(client, rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY);
+        let mut problem = [0; 256];
+        rd_kafka_AdminOptions_set_request_timeout(options, milliseconds, problem.as_mut_ptr(), problem.len());
+        let queue = rd_kafka_queue_new(client);
+        send(client, options, queue);
+        let event = rd_kafka_queue_poll(queue, milliseconds + 1000);
+        rd_kafka_queue_destroy(queue);
+        rd_kafka_AdminOptions_destroy(options);
+        if event.is_null() {
+            return Err(KafkaError::AdminOp(RDKafkaErrorCode::OperationTimedOut));
+        }
+        let reply = Reply(event);
+        check(rd_kafka_event_error(reply.0)).map(|()| reply)
+    }
+}
+
+/// The id of each topic, in the order given. A topic that is created again has another.
+pub(crate) fn topic_ids(client: &Client<impl ClientContext>, topics: &[String], timeout: Duration) -> KafkaResult<Vec<String>> {
+    let names = topics.iter().map(|topic| CString::new(topic.as_str())).collect::<Result<Vec<_>, _>>()?;
+    let mut pointers: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
+    // SAFETY: the names outlive the calls that copy them, and the reply outlives every pointer into it.
+    unsafe {
+        let reply = request(client, timeout, |client, options, queue| {
+            let collection = rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
+            rd_kafka_DescribeTopics(client, collection, options, queue);
+            rd_kafka_TopicCollection_destroy(collection);
+        })?;
+        let mut count = 0;
+        let described = rd_kafka_DescribeTopics_result_topics(rd_kafka_event_DescribeTopics_result(reply.0), &mut count);
+        (0..count)
+            .map(|index| {
+                let topic = *described.add(index);
+                check_entry(rd_kafka_TopicDescription_error(topic))?;
+                Ok(owned(rd_kafka_Uuid_base64str(rd_kafka_TopicDescription_topic_id(topic))))
+            })
+            .collect()
+    }
+}
+
+/// The client id of each live member of a group, under either group protocol.
+pub(crate) fn group_members(client: &Client<impl ClientContext>, group: &str, timeout: Duration) -> KafkaResult<Vec<String>> {
+    let group = CString::new(group)?;
+    // SAFETY: as above.
+    unsafe {
+        let reply = request(client, timeout, |client, options, queue| {
+            rd_kafka_DescribeConsumerGroups(client, [group.as_ptr()].as_mut_ptr(), 1, options, queue);
+        })?;
+        let mut count = 0;
+        let result = rd_kafka_event_DescribeConsumerGroups_result(reply.0);
+        let described = rd_kafka_DescribeConsumerGroups_result_groups(result, &mut count);
+        let mut members = Vec::new();
+        for group in (0..count).map(|index| *described.add(index)) {
+            check_entry(rd_kafka_ConsumerGroupDescription_error(group))?;
+            for index in 0..rd_kafka_ConsumerGroupDescription_member_count(group) {
+                members.push(owned(rd_kafka_MemberDescription_client_id(rd_kafka_ConsumerGroupDescription_member(group, index))));
+            }
+        }
+        Ok(members)
+    }
+}

@@ -1,0 +1,19 @@
+//! The Kafka source and the dead-letter topic.
+//!
+//! Internal to Headrace: this crate has no stable API.
+
+mod client;
+mod cluster;
+mod dead_letter_topic;
+mod describe;
+mod member;
+mod prefetch;
+mod resume;
+mod settings;
+mod source;
+mod survey;
+mod task;
+
+pub use dead_letter_topic::DeadLetterTopic;
+pub use settings::{KafkaSettings, TopicName};
+pub use source::{Extent, KafkaSource};

@@ -1,0 +1,174 @@
+//! One member of a consumer group: it follows rebalances, seeks and commits.
+
+use std::collections::BTreeSet;
+use std::pin::pin;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use headrace_core::{Fault, FaultKind, Partition, Positions};
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, RebalanceProtocol};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::{Offset, TopicPartitionList};
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::client::{Context, Rebalance, list, partition_of};
+use crate::cluster::{TIMEOUT, TopicIds};
+use crate::prefetch::Prefetch;
+use crate::resume::mark;
+
+/// The longest that a member waits for anything without polling.
+pub(crate) const TICK: Duration = Duration::from_millis(100);
+
+/// Why a member cannot go on with what it is doing.
+pub(crate) enum Interruption {
+    Stop,
+    Rebalance,
+    Fault(Fault),
+    /// The consumer is of no further use, and a new one must join.
+    Broken(Fault),
+}
+
+impl From<Fault> for Interruption {
+    fn from(fault: Fault) -> Self {
+        Self::Fault(fault)
+    }
+}
+
+pub(crate) struct Member<'c> {
+    consumer: &'c BaseConsumer<Context>,
+    pub prefetch: Prefetch<'c>,
+    /// `None` until the group has said.
+    pub held: Option<BTreeSet<Partition>>,
+    topics: watch::Receiver<Vec<String>>,
+    stop: CancellationToken,
+}
+
+impl<'c> Member<'c> {
+    pub fn new(consumer: &'c BaseConsumer<Context>, mut topics: watch::Receiver<Vec<String>>, stop: CancellationToken) -> Self {
+        topics.mark_changed();
+        Self { consumer, prefetch: Prefetch::new(consumer), held: None, topics, stop }
+    }
+
+    fn fault(&self, what: &'static str) -> impl Fn(KafkaError) -> Fault {
+        move |error| self.consumer.context().fault(what, &error)
+    }
+
+    /// Shows the group that this member lives, and hears what it has to say.
+    pub fn poll(&mut self, patience: Duration) -> Result<(), Interruption> {
+        if self.topics.has_changed().unwrap_or(false) {
+            let topics = self.topics.borrow_and_update().clone();
+            if topics.is_empty() {
+                self.consumer.unsubscribe();
+                self.held.get_or_insert_default();
+            } else {
+                let topics: Vec<_> = topics.iter().map(String::as_str).collect();
+                self.consumer.subscribe(&topics).map_err(self.fault("subscribe")).map_err(Interruption::Broken)?;
+            }
+        }
+        let error = self.consumer.poll(patience).and_then(Result::err);
+        if let Some((_, reason)) = error.as_ref().and_then(|_| self.consumer.client().fatal_error()) {
+            return Err(Interruption::Broken(Fault::operator(format!("the consumer cannot go on: {reason}"))));
+        }
+        if self.stop.is_cancelled() {
+            return Err(Interruption::Stop);
+        }
+        if self.consumer.context().rebalance.lock().unwrap().is_some() {
+            return Err(Interruption::Rebalance);
+        }
+        // librdkafka waits out the rest by itself, and the survey tells of outages.
+        let fault = error.map(self.fault("take part in the consumer group"));
+        fault.filter(|fault| fault.kind == FaultKind::Operator).map_or(Ok(()), |fault| Err(fault.into()))
+    }
+
+    /// Awaits `work`, and polls meanwhile.
+    pub fn wait<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Interruption> {
+        let mut work = pin!(work);
+        loop {
+            self.poll(Duration::ZERO)?;
+            if let Ok(result) = Handle::current().block_on(tokio::time::timeout(TICK, &mut work)) {
+                return Ok(result);
+            }
+        }
+    }
+
+    /// Carries out the pending rebalance, if any. New partitions stay paused until [`Self::seek`].
+    pub fn rebalance(&mut self) -> Result<(), Fault> {
+        let Some(rebalance) = self.consumer.context().rebalance.lock().unwrap().take() else { return Ok(()) };
+        self.carry_out(rebalance).map_err(self.fault("follow a rebalance"))
+    }
+
+    fn carry_out(&mut self, rebalance: Rebalance) -> KafkaResult<()> {
+        let cooperative = matches!(self.consumer.rebalance_protocol(), RebalanceProtocol::Cooperative);
+        let held = self.held.get_or_insert_default();
+        match rebalance {
+            Rebalance::Assign(mut partitions) => {
+                held.extend(partitions.elements().iter().map(partition_of));
+                held.iter().try_for_each(|partition| self.prefetch.receive(partition))?;
+                // Any position that always exists will do until the seek.
+                partitions.set_all_offsets(Offset::End)?;
+                if cooperative { self.consumer.incremental_assign(&partitions) } else { self.consumer.assign(&partitions) }?;
+                self.consumer.pause(&partitions)
+            }
+            Rebalance::Revoke(partitions) => {
+                partitions.elements().iter().for_each(|element| _ = held.remove(&partition_of(element)));
+                if cooperative { self.consumer.incremental_unassign(&partitions) } else { self.consumer.unassign() }
+            }
+        }
+    }
+
+    /// Discards what is prefetched, and fetches from these positions.
+    pub fn seek(&mut self, positions: &Positions) -> Result<(), Interruption> {
+        let deadline = Instant::now() + TIMEOUT;
+        loop {
+            let sought = offsets(positions).and_then(|offsets| {
+                let sought = self.consumer.seek_partitions(offsets, TIMEOUT)?;
+                sought.elements().iter().try_for_each(|element| element.error())?;
+                self.consumer.resume(&sought)
+            });
+            match sought {
+                // librdkafka starts on new partitions only once earlier commits and stops are done.
+                Err(error) if error.rdkafka_error_code() == Some(RDKafkaErrorCode::State) && Instant::now() < deadline => {
+                    self.poll(TICK / 10)?;
+                }
+                sought => return sought.map_err(self.fault("seek")).map_err(Interruption::Broken),
+            }
+        }
+    }
+
+    /// With `marks`, the commits say that the sink's ledger is the truth about them.
+    pub fn commit(&self, positions: &Positions, marks: Option<&TopicIds>, mode: CommitMode) -> Result<(), Fault> {
+        let committed = offsets(positions).and_then(|offsets| {
+            for (mut element, (partition, &offset)) in offsets.elements().into_iter().zip(positions) {
+                if let Some(ids) = marks {
+                    element.set_metadata(mark(&ids[&*partition.topic], offset));
+                }
+            }
+            self.consumer.commit(&offsets, mode)?;
+            offsets.elements().iter().try_for_each(|element| element.error())
+        });
+        committed.map_err(self.fault("commit offsets"))
+    }
+
+    /// Whether a commit that was not waited for has failed since the last call.
+    pub fn commit_failed(&self) -> bool {
+        self.consumer.context().commit_failed.swap(false, Ordering::Relaxed)
+    }
+
+    /// Leaves the group, and tells whether that was done in time.
+    pub fn leave(mut self, patience: Duration) -> bool {
+        let deadline = Instant::now() + patience;
+        _ = self.rebalance();
+        let closing = self.consumer.close_queue().is_ok();
+        while closing && !self.consumer.closed() && Instant::now() < deadline {
+            self.consumer.poll(TICK / 10);
+            _ = self.rebalance();
+        }
+        !closing || self.consumer.closed()
+    }
+}
+
+fn offsets(positions: &Positions) -> KafkaResult<TopicPartitionList> {
+    list(positions.iter().map(|(partition, offset)| (partition, Offset::Offset(offset.0))))
+}

@@ -1,0 +1,140 @@
+//! The queue of fetched records, kept apart from the consumer's own queue of events.
+//!
+//! Apart, records can be taken a thousand at a time, and backpressure is simply not taking any while the consumer goes
+//! on polling. The Rust binding offers neither, and it panics on a header name that is not UTF-8.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString, c_void};
+use std::marker::PhantomData;
+use std::time::Duration;
+use std::{ptr, slice};
+
+use headrace_core::{Datum, Format, Header, Headers, Offset, Partition, Record};
+use rdkafka::bindings::*;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+
+use crate::client::Context;
+
+pub(crate) struct Prefetch<'c> {
+    consumer: &'c BaseConsumer<Context>,
+    queue: *mut rd_kafka_queue_t,
+}
+
+impl<'c> Prefetch<'c> {
+    pub fn new(consumer: &'c BaseConsumer<Context>) -> Self {
+        // SAFETY: the borrow keeps the client alive for as long as the queue.
+        Self { consumer, queue: unsafe { rd_kafka_queue_new(consumer.client().native_ptr()) } }
+    }
+
+    /// Sends a partition's records here. All partitions share one limit on what is prefetched.
+    pub fn receive(&self, partition: &Partition) -> KafkaResult<()> {
+        let topic = CString::new(&*partition.topic)?;
+        // SAFETY: forwarding takes references of its own, so the handle on the partition's queue can go.
+        unsafe {
+            let source = rd_kafka_queue_get_partition(self.consumer.client().native_ptr(), topic.as_ptr(), partition.number);
+            if source.is_null() {
+                return Err(KafkaError::MessageConsumption(RDKafkaErrorCode::UnknownPartition));
+            }
+            rd_kafka_queue_forward(source, self.queue);
+            rd_kafka_queue_destroy(source);
+        }
+        Ok(())
+    }
+
+    /// Waits up to `patience` for one message, and takes it with those behind it, `most` in all.
+    pub fn take(&self, most: usize, patience: Duration) -> Vec<Message<'c>> {
+        let mut messages = Vec::<Message>::with_capacity(most);
+        for (up_to, milliseconds) in [(1, patience.as_millis() as i32), (most, 0)] {
+            // SAFETY: `Message` is a bare pointer, and librdkafka fills no more of the spare capacity than it is told.
+            unsafe {
+                let spare = messages.as_mut_ptr().add(messages.len()).cast();
+                let taken = rd_kafka_consume_batch_queue(self.queue, milliseconds, spare, up_to - messages.len());
+                messages.set_len(messages.len() + taken.max(0) as usize);
+            }
+        }
+        messages
+    }
+}
+
+impl Drop for Prefetch<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the queue is ours, and is destroyed here alone.
+        unsafe { rd_kafka_queue_destroy(self.queue) }
+    }
+}
+
+/// A record, or news about a partition.
+#[repr(transparent)]
+pub(crate) struct Message<'c>(*mut rd_kafka_message_t, PhantomData<&'c ()>);
+
+impl Message<'_> {
+    fn raw(&self) -> &rd_kafka_message_t {
+        // SAFETY: the pointer is valid until the drop.
+        unsafe { &*self.0 }
+    }
+
+    /// # Safety
+    /// `start` is null, or `length` bytes that the message owns.
+    unsafe fn bytes(&self, start: *const c_void, length: usize) -> Option<&[u8]> {
+        (!start.is_null()).then(|| unsafe { slice::from_raw_parts(start.cast(), length) })
+    }
+
+    pub fn error(&self) -> Option<RDKafkaErrorCode> {
+        Some(self.raw().err.into()).filter(|&code| code != RDKafkaErrorCode::NoError)
+    }
+
+    pub fn is_from_the_partition_of(&self, other: &Self) -> bool {
+        (self.raw().rkt, self.raw().partition) == (other.raw().rkt, other.raw().partition)
+    }
+
+    pub fn partition(&self) -> Option<Partition> {
+        let raw = self.raw();
+        // SAFETY: the message holds a reference to its topic.
+        let topic = (!raw.rkt.is_null()).then(|| unsafe { CStr::from_ptr(rd_kafka_topic_name(raw.rkt)) })?;
+        Some(Partition::new(&topic.to_string_lossy(), raw.partition))
+    }
+
+    pub fn offset(&self) -> Offset {
+        Offset(self.raw().offset)
+    }
+
+    /// The bytes of key and value; of an error, those of its text.
+    pub fn size(&self) -> usize {
+        self.raw().key_len + self.raw().len
+    }
+
+    /// The headers are packed into `scratch`. Bytes of a name that are not UTF-8 become U+FFFD, as in Java.
+    pub fn record<'a>(&'a self, topic: &'a str, scratch: &'a mut Vec<u8>) -> Record<'a> {
+        let raw = self.raw();
+        scratch.clear();
+        // SAFETY: every pointer comes from the message, which owns what it points to and outlives the record.
+        unsafe {
+            let mut headers = ptr::null_mut();
+            if rd_kafka_message_headers(self.0, &mut headers) == rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR {
+                for index in 0..rd_kafka_header_cnt(headers) {
+                    let (mut name, mut value, mut length) = (ptr::null(), ptr::null(), 0);
+                    rd_kafka_header_get_all(headers, index, &mut name, &mut value, &mut length);
+                    Header { name: &CStr::from_ptr(name).to_string_lossy(), value: self.bytes(value, length) }.pack(scratch);
+                }
+            }
+            let datum = |bytes| Datum { format: Format::Bytes, bytes };
+            Record {
+                topic,
+                partition: raw.partition,
+                offset: self.offset(),
+                timestamp: Some(rd_kafka_message_timestamp(self.0, ptr::null_mut())).filter(|&time| time != -1),
+                key: self.bytes(raw.key, raw.key_len).map(datum),
+                value: self.bytes(raw.payload, raw.len).map(datum),
+                headers: Headers::parse(scratch).expect("the headers were packed just now"),
+            }
+        }
+    }
+}
+
+impl Drop for Message<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the message is ours, and is destroyed here alone.
+        unsafe { rd_kafka_message_destroy(self.0) }
+    }
+}

@@ -1,0 +1,180 @@
+//! The section `source.kafka`, and the librdkafka settings that follow from it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use headrace_core::Fault;
+use headrace_core::settings::suggestion;
+use rdkafka::ClientConfig;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::BaseConsumer;
+use rdkafka::error::KafkaError;
+use regex::Regex;
+use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
+
+/// How every client of ours introduces itself, which is how hosts recognise each other in a group.
+pub(crate) const CLIENT_ID: &str = "headrace";
+
+/// Properties that would break delivery, each with what to do instead.
+const REFUSED: &[(&str, &str)] = &[
+    ("group.id", "use `group`"),
+    ("bootstrap.servers", "use `brokers`"),
+    ("metadata.broker.list", "use `brokers`"),
+    ("auto.offset.reset", "use `start`"),
+    ("enable.auto.commit", COMMITS),
+    ("auto.commit.enable", COMMITS),
+    ("auto.commit.interval.ms", COMMITS),
+    ("enable.auto.offset.store", COMMITS),
+    ("enable.partition.eof", "remove it: Headrace needs it to step over transaction markers"),
+];
+const COMMITS: &str = "remove it: offsets are committed once records are settled, as the sink's `delivery` says";
+
+const COMMON_PROPERTIES: &str = "security.protocol sasl.mechanism sasl.username sasl.password ssl.ca.location \
+    ssl.certificate.location ssl.key.location ssl.key.password ssl.endpoint.identification.algorithm client.id \
+    client.rack session.timeout.ms heartbeat.interval.ms max.poll.interval.ms group.protocol group.instance.id \
+    fetch.max.bytes fetch.min.bytes fetch.wait.max.ms max.partition.fetch.bytes isolation.level";
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct KafkaSettings {
+    #[serde(default = "default_brokers")]
+    pub brokers: String,
+    #[serde(default)]
+    pub topics: Vec<TopicName>,
+    pub topic_pattern: Option<TopicPattern>,
+    pub group: Option<String>,
+    #[serde(default)]
+    pub start: Start,
+    #[serde(default)]
+    properties: BTreeMap<String, SecretString>,
+}
+
+fn default_brokers() -> String {
+    std::env::var("KAFKA_BROKERS").ok().filter(|brokers| !brokers.is_empty()).unwrap_or("localhost:9092".into())
+}
+
+/// Where to begin in a partition for which the group has no offset.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Start {
+    #[default]
+    Earliest,
+    Latest,
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Eq)]
+#[serde(try_from = "String")]
+pub struct TopicName(String);
+
+impl TopicName {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl TryFrom<String> for TopicName {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+        if (1..=249).contains(&name.len()) && name.chars().all(is_allowed) {
+            return Ok(Self(name));
+        }
+        let hint = if name.contains(['*', '^', '|']) { "; a pattern goes in `topic_pattern`" } else { "" };
+        Err(format!("`{name}` cannot name a topic: Kafka allows up to 249 letters, digits, `.`, `_` and `-`{hint}"))
+    }
+}
+
+impl fmt::Display for TopicName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// Matches whole names, as in Java. The host applies it, so both group protocols take the same syntax.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct TopicPattern(pub(crate) Regex);
+
+impl TryFrom<String> for TopicPattern {
+    type Error = String;
+
+    fn try_from(pattern: String) -> Result<Self, String> {
+        let whole = Regex::new(&pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$")));
+        whole.map(Self).map_err(|error| error.to_string())
+    }
+}
+
+impl KafkaSettings {
+    /// Finds what is wrong without a connection.
+    pub fn validate(&self) -> Result<(), Fault> {
+        match (self.topics.is_empty(), &self.topic_pattern) {
+            (true, None) => return Err(Fault::operator("name the `topics` to read, or give a `topic_pattern`")),
+            (false, Some(_)) => return Err(Fault::setting("topic_pattern", "give this or `topics`, not both")),
+            _ => {}
+        }
+        for (setting, value) in [("brokers", Some(&self.brokers)), ("group", self.group.as_ref())] {
+            if value.is_some_and(|value| value.trim().is_empty() || value.contains('\0')) {
+                return Err(Fault::setting(setting, "is empty or holds a NUL"));
+            }
+        }
+        for name in self.properties.keys() {
+            if let Some((_, remedy)) = REFUSED.iter().find(|(refused, _)| name.trim_start_matches("topic.") == *refused) {
+                return Err(Fault::setting(format!("properties.{name}"), format!("cannot be set here; {remedy}")));
+            }
+        }
+        // A client with no brokers connects to nothing, yet reads certificates and weighs settings against each other.
+        match self.consumer().remove("bootstrap.servers").create::<BaseConsumer>() {
+            Ok(_) => Ok(()),
+            Err(KafkaError::ClientConfig(_, problem, name, _)) => {
+                let others = COMMON_PROPERTIES.split(' ').filter(|_| problem.starts_with("No such"));
+                Err(Fault::setting(format!("properties.{name}"), format!("{problem}{}", suggestion(&name, others))))
+            }
+            Err(error) => Err(Fault::setting("properties", error.to_string())),
+        }
+    }
+
+    pub(crate) fn property(&self, name: &str) -> Option<&str> {
+        self.properties.get(name).map(ExposeSecret::expose_secret)
+    }
+
+    /// `defaults`, and the user's properties over them.
+    pub(crate) fn client(&self, defaults: &[(&str, &str)]) -> ClientConfig {
+        let mut config = ClientConfig::new();
+        config.set_log_level(if self.property("debug").is_some() { RDKafkaLogLevel::Debug } else { RDKafkaLogLevel::Info });
+        let general = [("bootstrap.servers", &*self.brokers), ("client.id", CLIENT_ID), ("socket.keepalive.enable", "true")];
+        let given = self.properties.iter().map(|(name, value)| (name.as_str(), value.expose_secret()));
+        for (name, value) in general.into_iter().chain(defaults.iter().copied()).chain(given) {
+            config.set(name, value);
+        }
+        config
+    }
+
+    pub(crate) fn consumer(&self) -> ClientConfig {
+        let mut defaults = vec![
+            ("enable.auto.commit", "false"),
+            ("enable.auto.offset.store", "false"),
+            ("enable.partition.eof", "true"),
+            // Every position is given explicitly, so a reset could only skip or repeat records in silence.
+            ("auto.offset.reset", "error"),
+            ("isolation.level", "read_committed"),
+            // A small prefetch, topped up promptly, is as fast as a large one.
+            ("queued.min.messages", "20000"),
+            ("queued.max.messages.kbytes", "8192"),
+            ("fetch.queue.backoff.ms", "5"),
+            ("fetch.wait.max.ms", "250"),
+        ];
+        if self.property("message.max.bytes").is_none() {
+            defaults.push(("fetch.max.bytes", "1048576"));
+        }
+        if self.property("fetch.message.max.bytes").is_none() {
+            defaults.push(("max.partition.fetch.bytes", "131072"));
+        }
+        // Under KIP-848 the broker decides these.
+        if self.property("group.protocol") != Some("consumer") {
+            defaults.extend([("partition.assignment.strategy", "cooperative-sticky"), ("heartbeat.interval.ms", "1000")]);
+        }
+        self.client(&defaults)
+    }
+}

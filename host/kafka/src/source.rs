@@ -1,0 +1,161 @@
+//! The Kafka source of one connector: it makes sure that work can begin, and then runs the tasks and the survey.
+
+use std::sync::{Arc, Mutex};
+
+use headrace_core::settings::Retry;
+use headrace_core::{Fault, Partition, Pipeline, Positions, Sink, State, Status};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::cluster::{Cluster, TopicIds, topics_of};
+use crate::resume::LOST;
+use crate::settings::CLIENT_ID;
+use crate::task::Task;
+use crate::{KafkaSettings, TopicName};
+
+/// How much of the topics to read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extent {
+    Forever,
+    /// What is in them at the start.
+    Backlog,
+}
+
+pub struct KafkaSource {
+    pub(crate) connector: String,
+    pub(crate) settings: KafkaSettings,
+    pub(crate) cluster: Cluster,
+    dead_letter_topic: Option<TopicName>,
+    /// What the tasks subscribe to.
+    pub(crate) topics: watch::Sender<Vec<String>>,
+    pub(crate) topic_ids: Mutex<TopicIds>,
+    /// For each task, what is settled in its partitions; `None` while it does not know.
+    pub(crate) settled: watch::Sender<Vec<Option<Positions>>>,
+    /// Under [`Extent::Backlog`], where each partition ended at the start.
+    pub(crate) goal: Mutex<Positions>,
+}
+
+impl KafkaSource {
+    pub fn new(
+        connector: &str,
+        settings: KafkaSettings,
+        tasks: usize,
+        dead_letter_topic: Option<TopicName>,
+    ) -> Result<Arc<Self>, Fault> {
+        Ok(Arc::new(Self {
+            connector: connector.into(),
+            cluster: Cluster::new(connector, &settings)?,
+            settings,
+            dead_letter_topic,
+            topics: watch::Sender::default(),
+            topic_ids: Mutex::default(),
+            settled: watch::Sender::new(vec![None; tasks]),
+            goal: Mutex::default(),
+        }))
+    }
+
+    /// The partitions to read. A pattern matches neither Kafka's own topics nor this connector's dead letters.
+    pub(crate) async fn partitions(&self) -> Result<Vec<Partition>, Fault> {
+        let Some(pattern) = self.settings.topic_pattern.clone() else {
+            let named = self.settings.topics.iter().map(ToString::to_string).collect();
+            return self.cluster.partitions(Some(named), |_| true).await;
+        };
+        let own = self.dead_letter_topic.clone();
+        let wanted = move |topic: &str| {
+            let internal = matches!(topic, "__consumer_offsets" | "__transaction_state" | "__share_group_state");
+            pattern.0.is_match(topic) && !internal && own.as_ref().is_none_or(|own| own.as_str() != topic)
+        };
+        self.cluster.partitions(None, wanted).await
+    }
+
+    /// The fault of naming topics that are not among these partitions.
+    pub(crate) fn missing(&self, partitions: &[Partition]) -> Option<Fault> {
+        let found = topics_of(partitions);
+        let missing: Vec<_> = self.settings.topics.iter().map(TopicName::as_str).filter(|t| !found.contains(t)).collect();
+        let message = format!("there is no topic {} at {}; create it, or correct the name", missing.join(" or "), self.settings.brokers);
+        (!missing.is_empty()).then(|| Fault::setting("source.kafka.topics", message))
+    }
+
+    /// Refuses a group that another program is using, since joining would take records away from it.
+    async fn ensure_no_strangers(&self) -> Result<(), Fault> {
+        let is_ours = |client: &str| client.starts_with(CLIENT_ID) || Some(client) == self.settings.property("client.id");
+        let Some(stranger) = self.cluster.members().await?.into_iter().find(|client| !is_ours(client)) else { return Ok(()) };
+        let group = &self.cluster.group;
+        let message = format!("group {group} is in use by another program (client `{stranger}`); stop that, or name another group");
+        Err(Fault::setting("source.kafka.group", message))
+    }
+
+    /// The topics that exist, and all that stands in the way of reading them.
+    pub async fn check(&self) -> Result<(Vec<String>, Vec<Fault>), Fault> {
+        let partitions = self.partitions().await?;
+        let (group, commits) = tokio::join!(self.ensure_no_strangers(), self.cluster.commits(&partitions));
+        let faults = self.missing(&partitions).into_iter().chain(group.and(commits).err()).collect();
+        Ok((topics_of(&partitions).into_iter().map(String::from).collect(), faults))
+    }
+
+    /// A host that cannot work must not join, or it would take partitions from those that can.
+    async fn make_ready(&self, sink: &dyn Sink, extent: Extent) -> Result<(), Fault> {
+        let partitions = self.partitions().await?;
+        match self.missing(&partitions) {
+            Some(fault) if partitions.is_empty() || extent == Extent::Backlog => return Err(fault),
+            Some(fault) => tracing::warn!(connector = %self.connector, "{fault}"),
+            None => {}
+        }
+        let topics = topics_of(&partitions);
+        tokio::try_join!(self.ensure_no_strangers(), sink.open(&topics))?;
+        if extent == Extent::Backlog {
+            let ends = self.cluster.ends(&partitions).await?;
+            *self.goal.lock().unwrap() = ends;
+        }
+        self.subscribe(&partitions);
+        Ok(())
+    }
+
+    pub(crate) fn subscribe(&self, partitions: &[Partition]) {
+        let found: Vec<String> = topics_of(partitions).into_iter().map(String::from).collect();
+        self.topics.send_if_modified(|topics| std::mem::replace(topics, found) != *topics);
+    }
+
+    /// Fails if one of these topics has since been deleted and created again.
+    pub(crate) fn verify(&self, ids: &TopicIds) -> Result<(), Fault> {
+        let mut current = self.topic_ids.lock().unwrap();
+        let Some((topic, _)) = ids.iter().find(|&(topic, id)| current.get(topic).is_some_and(|now| now != id)) else {
+            return Ok(());
+        };
+        current.remove(topic);
+        Err(Fault::transient(format!("topic {topic} was deleted and created again")))
+    }
+
+    /// Runs until `stop`, or until the extent is settled, and then drains, commits and leaves the group.
+    pub async fn run(self: Arc<Self>, pipeline: Arc<Pipeline>, status: Arc<Status>, retry: Retry, extent: Extent, stop: CancellationToken) {
+        LOST.with_label_values(&[&self.connector]);
+        let mut reporter = status.reporter(retry);
+        let mut tasks = tokio::task::JoinSet::new();
+        let work = async {
+            while let Err(fault) = self.make_ready(pipeline.sink.as_ref(), extent).await {
+                tokio::time::sleep(reporter.fault(fault)).await;
+            }
+            for number in 0..self.settled.borrow().len() {
+                let (source, pipeline, reporter, stop) = (self.clone(), pipeline.clone(), status.reporter(retry), stop.clone());
+                tasks.spawn_blocking(move || Task { number, source, pipeline, reporter, stop, reached: Positions::new() }.run());
+            }
+            reporter.well(State::Standby);
+            tokio::select! {
+                () = self.backlog_settled(), if extent == Extent::Backlog => None,
+                // Short of a stop, a task ends only by a panic.
+                ended = tasks.join_next() => ended.and_then(Result::err),
+            }
+        };
+        let panic = tokio::select! {
+            panic = work => panic,
+            () = self.survey(&status, retry) => None,
+            () = stop.cancelled() => None,
+        };
+        if let Some(panic) = panic {
+            reporter.fault(panic.into());
+            stop.cancelled().await;
+        }
+        stop.cancel();
+        while tasks.join_next().await.is_some() {}
+    }
+}

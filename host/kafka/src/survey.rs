@@ -1,0 +1,134 @@
+//! Watches the topics from outside the tasks: new topics, lag, outages, and the end of a backlog.
+
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
+
+use headrace_core::settings::Retry;
+use headrace_core::{Fault, Partition, Positions, State, Status, metrics};
+use prometheus::IntGaugeVec;
+use tokio::time::{sleep, timeout};
+
+use crate::KafkaSource;
+
+const LAG_EVERY: Duration = Duration::from_secs(2);
+const TOPICS_EVERY: Duration = Duration::from_secs(10);
+
+static LAG: LazyLock<IntGaugeVec> = LazyLock::new(|| {
+    let help = "Offsets between what is settled and the end of the partition.";
+    metrics::gauge("headrace_consumer_lag", help, &["connector", "topic", "partition"])
+});
+
+/// The series of lag that one connector shows. They go when their partitions do.
+struct LagSeries<'a> {
+    connector: &'a str,
+    shown: Vec<Partition>,
+}
+
+impl LagSeries<'_> {
+    fn show(&mut self, positions: &Positions, ends: &Positions) {
+        let labels = |partition: &Partition| [self.connector.into(), partition.topic.to_string(), partition.number.to_string()];
+        for gone in self.shown.iter().filter(|partition| !positions.contains_key(partition)) {
+            _ = LAG.remove_label_values(&labels(gone));
+        }
+        for (partition, position) in positions {
+            LAG.with_label_values(&labels(partition)).set(ends.get(partition).map_or(0, |&end| position.until(end) as i64));
+        }
+        self.shown = positions.keys().cloned().collect();
+    }
+}
+
+impl Drop for LagSeries<'_> {
+    fn drop(&mut self) {
+        self.show(&Positions::new(), &Positions::new());
+    }
+}
+
+impl KafkaSource {
+    /// What is settled in the partitions that this host holds, and whether every task knows that.
+    fn held(&self) -> (Positions, bool) {
+        let settled = self.settled.borrow();
+        (settled.iter().flatten().flat_map(Positions::clone).collect(), settled.iter().all(Option::is_some))
+    }
+
+    pub(crate) async fn survey(&self, status: &Arc<Status>, retry: Retry) {
+        let refresh = self.settings.property("topic.metadata.refresh.interval.ms").and_then(|ms| ms.parse().ok());
+        let topics_every = refresh.map_or(TOPICS_EVERY, Duration::from_millis);
+        let mut reporter = status.reporter(retry);
+        reporter.well(State::Stopped);
+        let mut lag = LagSeries { connector: &self.connector, shown: Vec::new() };
+        let (mut partitions, mut listed): (_, Option<Instant>) = (Vec::new(), None);
+        loop {
+            sleep(LAG_EVERY.min(topics_every)).await;
+            let round = async {
+                if listed.is_none_or(|at| at.elapsed() >= topics_every) {
+                    partitions = self.partitions().await?;
+                    self.subscribe(&partitions);
+                    listed = Some(Instant::now());
+                }
+                if partitions.is_empty() {
+                    return self.missing(&partitions).map_or(Ok(()), Err);
+                }
+                let ids = self.cluster.topic_ids(&partitions).await?;
+                *self.topic_ids.lock().unwrap() = ids;
+                self.measure_lag(&partitions, status.state(), &mut lag).await
+            };
+            match round.await {
+                Ok(()) => reporter.well(State::Stopped),
+                Err(fault) => {
+                    listed = None;
+                    // One voice is enough for one fault.
+                    if !reporter.is_well() || status.state() < State::Retrying {
+                        sleep(reporter.fault(fault).min(TOPICS_EVERY)).await;
+                    }
+                }
+            }
+        }
+    }
+
+    async fn measure_lag(&self, partitions: &[Partition], state: State, lag: &mut LagSeries<'_>) -> Result<(), Fault> {
+        let (mut positions, known) = self.held();
+        // A connector in trouble may know no positions, and that is when its lag matters most.
+        if !known && state >= State::Retrying {
+            positions = self.committed(partitions).await?.into_iter().chain(positions).collect();
+        }
+        let ends = self.cluster.ends(partitions).await?;
+        positions.extend(self.held().0);
+        lag.show(&positions, &ends);
+        Ok(())
+    }
+
+    /// The group's positions as Kafka has them.
+    async fn committed(&self, partitions: &[Partition]) -> Result<Positions, Fault> {
+        let mut positions = self.cluster.beginnings(partitions).await?;
+        positions.extend(self.cluster.commits(partitions).await?.into_iter().map(|(partition, commit)| (partition, commit.offset)));
+        Ok(positions)
+    }
+
+    /// How many offsets of the backlog are still to be settled by this host.
+    pub fn backlog(&self) -> u64 {
+        let goal = self.goal.lock().unwrap();
+        self.held().0.iter().filter_map(|(partition, position)| Some(position.until(*goal.get(partition)?))).sum()
+    }
+
+    pub(crate) async fn backlog_settled(&self) {
+        let goal = self.goal.lock().unwrap().clone();
+        let mut changes = self.settled.subscribe();
+        loop {
+            let (held, known) = self.held();
+            if known && self.backlog() == 0 {
+                let elsewhere: Vec<_> = goal.keys().filter(|partition| !held.contains_key(partition)).cloned().collect();
+                if elsewhere.is_empty() || self.settled_by_other_hosts(&elsewhere, &goal).await == Ok(true) {
+                    return;
+                }
+            }
+            _ = timeout(LAG_EVERY, changes.changed()).await;
+        }
+    }
+
+    /// With no other host, the partitions are only on their way to one of our tasks, and their commits prove nothing.
+    async fn settled_by_other_hosts(&self, partitions: &[Partition], goal: &Positions) -> Result<bool, Fault> {
+        let tasks = self.settled.borrow().len();
+        let others = self.cluster.members().await?.len() > tasks;
+        Ok(others && self.committed(partitions).await?.iter().all(|(partition, at)| *at >= goal[partition]))
+    }
+}

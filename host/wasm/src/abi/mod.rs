@@ -1,0 +1,3 @@
+//! One folder for each version of the contract in `wit/`.
+
+pub(crate) mod v1;

@@ -1,0 +1,89 @@
+//! Version 1 of the contract: finds which interface a plugin exports, and calls it.
+
+mod packed;
+mod plain;
+
+use headrace_core::{Cause, Change, Record};
+use wasmtime::component::{Component, HasSelf, Linker};
+use wasmtime::{Store, bail};
+
+use self::packed::headrace::plugin::host;
+use crate::sandbox::Sandbox;
+
+pub(crate) enum Verdict<'a> {
+    Emit(Change<'a>),
+    Reject(&'a str),
+}
+
+/// Receives the verdicts on the records of one call, by their index. It hears nothing of a call that fails.
+pub(crate) type Report<'r> = &'r mut dyn FnMut(usize, Verdict);
+
+/// A linked plugin, ready to be instantiated.
+pub(crate) enum Template {
+    Packed(packed::BatchPluginPre<Sandbox>),
+    Plain(plain::PluginPre<Sandbox>),
+}
+
+pub(crate) enum Guest {
+    Packed(packed::BatchPlugin),
+    Plain(plain::Plugin),
+}
+
+impl Template {
+    pub fn link(component: &Component) -> wasmtime::Result<Self> {
+        let engine = component.engine();
+        let exports: Vec<String> = component.component_type().exports(engine).map(|(name, _)| name.into()).collect();
+        let has = |interface: &str| exports.iter().any(|name| name.starts_with(&format!("headrace:plugin/{interface}@1.")));
+        if !has("batch-transform") && !has("transform") {
+            let found = if exports.is_empty() { "nothing".into() } else { exports.join(", ") };
+            bail!("it exports {found}, and not headrace:plugin/transform@1.0.0 or headrace:plugin/batch-transform@1.0.0");
+        }
+        let mut linker = Linker::new(engine);
+        wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
+        host::add_to_linker::<_, HasSelf<_>>(&mut linker, |sandbox| sandbox)?;
+        let linked = linker.instantiate_pre(component)?;
+        Ok(match has("batch-transform") {
+            true => Self::Packed(packed::BatchPluginPre::new(linked)?),
+            false => Self::Plain(plain::PluginPre::new(linked)?),
+        })
+    }
+
+    /// The inner error is the plugin's objection to its config.
+    pub async fn start(&self, store: &mut Store<Sandbox>, config: &str) -> wasmtime::Result<Result<Guest, String>> {
+        Ok(match self {
+            Self::Packed(template) => {
+                let guest = template.instantiate_async(&mut *store).await?;
+                guest.headrace_plugin_batch_transform().call_configure(store, config).await?.map(|()| Guest::Packed(guest))
+            }
+            Self::Plain(template) => {
+                let guest = template.instantiate_async(&mut *store).await?;
+                guest.headrace_plugin_transform().call_configure(store, config).await?.map(|()| Guest::Plain(guest))
+            }
+        })
+    }
+}
+
+impl Guest {
+    pub async fn apply(&self, store: &mut Store<Sandbox>, records: &[Record<'_>], report: Report<'_>) -> wasmtime::Result<()> {
+        match self {
+            Self::Packed(guest) => packed::apply(guest, store, records, report).await,
+            Self::Plain(guest) => plain::apply(guest, store, records, report).await,
+        }
+    }
+}
+
+impl host::Host for Sandbox {
+    fn log(&mut self, level: host::Level, message: String) {
+        let level = match level {
+            host::Level::Debug => tracing::Level::DEBUG,
+            host::Level::Info => tracing::Level::INFO,
+            host::Level::Warn => tracing::Level::WARN,
+            host::Level::Error => tracing::Level::ERROR,
+        };
+        Sandbox::log(self, level, &message);
+    }
+
+    fn panicking(&mut self, message: String) {
+        self.last_words = Some(message[..message.floor_char_boundary(Cause::MAX_BYTES)].into());
+    }
+}

@@ -1,0 +1,87 @@
+//! One running copy of a plugin, and the limits on each call into it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use headrace_core::{Cause, Fault, Record};
+use tokio::runtime::Handle;
+use wasmtime::{Engine, Store, Trap};
+
+use crate::WasmSettings;
+use crate::abi::v1::{Guest, Report, Template};
+use crate::sandbox::{PluginLog, Sandbox};
+
+/// An interpreter may take longer to start than a strict limit gives a record.
+const MIN_START_TIME: Duration = Duration::from_secs(10);
+
+pub(crate) struct Instance {
+    store: Store<Sandbox>,
+    guest: Guest,
+    /// No earlier record can have left it in a bad way.
+    pub is_fresh: bool,
+}
+
+/// Why a call did not return. The instance is then of no further use.
+pub(crate) enum Crash {
+    OutOfTime,
+    OutOfMemory,
+    Trap { what: String, last_words: Option<String> },
+}
+
+impl Crash {
+    pub fn cause(self, plugin: &str, settings: &WasmSettings) -> Cause {
+        match self {
+            Self::OutOfTime => Cause::new(format!("{plugin} took longer than its timeout of {}", settings.timeout)),
+            Self::OutOfMemory => Cause::new(format!("{plugin} needed more than its memory of {}", settings.memory)),
+            Self::Trap { last_words: Some(words), .. } => Cause::new(format!("{plugin} panicked")).quoting(&words),
+            Self::Trap { what, .. } => Cause::new(format!("{plugin} failed: {what}")),
+        }
+    }
+}
+
+impl Instance {
+    pub fn start(engine: &Engine, template: &Template, settings: &WasmSettings, log: &Arc<PluginLog>) -> Result<Self, Fault> {
+        let mut store = Store::new(engine, Sandbox::new(settings.memory.0, log.clone()));
+        store.limiter(|sandbox| sandbox);
+        // Lists that overlap could otherwise return far more than the guest holds.
+        store.set_hostcall_fuel(settings.memory.0);
+        store.epoch_deadline_async_yield_and_update(1);
+        let config = settings.config.as_ref().map_or("{}".into(), ToString::to_string);
+        let plugin = &log.plugin;
+        match limited(&mut store, settings.timeout.0.max(MIN_START_TIME), async |store| template.start(store, &config).await) {
+            Ok(Ok(guest)) => Ok(Self { store, guest, is_fresh: true }),
+            Ok(Err(objection)) => {
+                let objection = &objection[..objection.floor_char_boundary(Cause::MAX_BYTES)];
+                Err(Fault::setting("config", format!("{plugin} refuses it: {objection}")))
+            }
+            Err(crash) => Err(Fault::operator(format!("at its start, {}", crash.cause(plugin, settings).in_full()))),
+        }
+    }
+
+    pub fn takes_batches(&self) -> bool {
+        matches!(self.guest, Guest::Packed(_))
+    }
+
+    pub fn apply(&mut self, records: &[Record], limit: Duration, report: Report) -> Result<(), Crash> {
+        self.is_fresh = false;
+        limited(&mut self.store, limit, async |store| self.guest.apply(store, records, report).await)
+    }
+}
+
+/// A guest that computes yields at each epoch, and one that sleeps is waiting anyway, so one timer ends both.
+fn limited<T>(
+    store: &mut Store<Sandbox>,
+    limit: Duration,
+    call: impl AsyncFnOnce(&mut Store<Sandbox>) -> wasmtime::Result<T>,
+) -> Result<T, Crash> {
+    store.set_epoch_deadline(1);
+    match Handle::current().block_on(tokio::time::timeout(limit, call(store))) {
+        Ok(Ok(result)) => Ok(result),
+        Err(_) => Err(Crash::OutOfTime),
+        Ok(Err(_)) if store.data().out_of_memory => Err(Crash::OutOfMemory),
+        Ok(Err(error)) => {
+            let what = error.downcast_ref::<Trap>().map_or_else(|| error.root_cause().to_string(), Trap::to_string);
+            Err(Crash::Trap { what, last_words: store.data_mut().last_words.take() })
+        }
+    }
+}
