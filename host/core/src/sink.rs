@@ -110,6 +110,9 @@ pub struct Bookmark {
 /// Offsets kept in the sink.
 #[async_trait]
 pub trait Ledger: Send + Sync {
+    /// Every bookmark that exists. It changes nothing.
+    async fn read(&self) -> Result<BTreeMap<Partition, Bookmark>, Fault>;
+
     /// Makes `token` the owner, so that no former one can write again, and returns the bookmarks that exist.
     async fn claim(&self, partitions: &[Partition], token: Token) -> Result<BTreeMap<Partition, Bookmark>, Fault>;
 

@@ -1,0 +1,69 @@
+//! Dead letters in a table, with the original bytes.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use headrace_core::{DeadLetter, Fault, Header};
+use serde_json::json;
+use tokio_postgres::types::{ToSql, Type};
+
+use super::{Intent, Layout};
+use crate::connect::{Parameter, Plan, Session};
+
+const LAYOUT: Layout = Layout {
+    setting: "errors.dead_letter.table",
+    columns: "id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+        failed_at timestamptz NOT NULL DEFAULT now(),
+        connector text NOT NULL,
+        stage text NOT NULL,
+        error text NOT NULL,
+        source_topic text NOT NULL,
+        source_partition integer NOT NULL,
+        source_offset bigint NOT NULL,
+        timestamp_ms bigint,
+        key bytea,
+        value bytea,
+        headers jsonb NOT NULL,
+        format_version smallint NOT NULL",
+    privileges: &["INSERT"],
+};
+
+/// Holds the table's quoted name.
+pub(crate) struct DeadLetterTable(pub String);
+
+impl DeadLetterTable {
+    pub async fn ensure(&self, session: &mut Session, intent: Intent) -> Result<(), Fault> {
+        LAYOUT.ensure(session, &self.0, intent).await
+    }
+
+    pub async fn store<'a>(&self, session: &Session, letters: &'a [DeadLetter<'a>]) -> Result<(), Fault> {
+        fn column<'a, T: ToSql + Send + Sync + 'a>(letters: &'a [DeadLetter<'a>], kind: Type, part: impl Fn(&'a DeadLetter<'a>) -> T) -> Parameter<'a> {
+            (Box::new(letters.iter().map(part).collect::<Vec<_>>()), kind)
+        }
+        let parameters = [
+            column(letters, Type::TEXT_ARRAY, |letter| letter.connector),
+            column(letters, Type::TEXT_ARRAY, |letter| letter.stage.name()),
+            column(letters, Type::TEXT_ARRAY, |letter| letter.cause.in_full().replace('\0', "\\0")),
+            column(letters, Type::TEXT_ARRAY, |letter| letter.record.topic),
+            column(letters, Type::INT4_ARRAY, |letter| letter.record.partition),
+            column(letters, Type::INT8_ARRAY, |letter| letter.record.offset.0),
+            column(letters, Type::INT8_ARRAY, |letter| letter.record.timestamp),
+            column(letters, Type::BYTEA_ARRAY, |letter| letter.record.key.map(|key| key.bytes)),
+            column(letters, Type::BYTEA_ARRAY, |letter| letter.record.value.map(|value| value.bytes)),
+            column(letters, Type::TEXT_ARRAY, |letter| serde_json::Value::from_iter(letter.record.headers.iter().map(header)).to_string()),
+        ];
+        let sql = format!(
+            "INSERT INTO {} (connector, stage, error, source_topic, source_partition, source_offset, timestamp_ms, key, value, \
+             headers, format_version) SELECT *, 1 FROM unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10::jsonb[])",
+            self.0
+        );
+        let stored = session.query(&sql, &parameters, Plan::Cached).await;
+        stored.map(drop).map_err(|failure| Fault::from(failure).at(LAYOUT.setting))
+    }
+}
+
+fn header(Header { name, value }: Header) -> serde_json::Value {
+    match value.map(|bytes| str::from_utf8(bytes).ok().filter(|text| !text.contains('\0')).ok_or(bytes)).transpose() {
+        Ok(text) => json!({"name": name, "value": text}),
+        Err(bytes) => json!({"name": name, "value_base64": STANDARD.encode(bytes)}),
+    }
+}

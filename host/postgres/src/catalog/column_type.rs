@@ -1,0 +1,87 @@
+//! What has to be known of a column's type to spell values for it.
+
+use serde::Deserialize;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Integer { bits: u32 },
+    /// `limit` counts characters. A padded type compares without its trailing spaces.
+    Text { limit: Option<usize>, is_padded: bool },
+    Uuid,
+    Json,
+    Bytea,
+    Temporal(Temporal),
+    /// A range or multirange of times.
+    Span(Temporal),
+    Array { element: Box<Kind>, delimiter: char },
+    /// The server's parser takes the value as it is.
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Temporal {
+    Date,
+    Time,
+    Timestamp,
+    TimestampTz,
+    Interval,
+}
+
+/// A domain, an array or a base type. Each is made of the next.
+#[derive(Deserialize)]
+struct Layer {
+    builtin: Option<String>,
+    is_domain: bool,
+    modifier: i32,
+    delimiter: char,
+    sql: String,
+    unlimited_sql: String,
+}
+
+#[derive(Deserialize)]
+#[serde(from = "Vec<Layer>")]
+pub(crate) struct ColumnType {
+    pub kind: Kind,
+    /// As the column was declared.
+    pub sql: String,
+    /// What text is cast to. A cast to `varchar(n)` or `bit(n)` would cut the value, so storing it enforces the length.
+    pub cast: String,
+    pub is_domain: bool,
+    /// Whether a value can pass both our own checks and a cast, and still not fit.
+    pub is_checked_only_when_stored: bool,
+}
+
+impl From<Vec<Layer>> for ColumnType {
+    fn from(layers: Vec<Layer>) -> Self {
+        let mut solid = layers.iter().filter(|layer| !layer.is_domain).peekable();
+        let (outer, base) = (*solid.peek().expect("a domain has a base"), &layers[layers.len() - 1]);
+        let name = base.builtin.as_deref().unwrap_or_default();
+        let limit = usize::try_from(base.modifier - 4).ok();
+        let scalar = match name {
+            "int2" => Kind::Integer { bits: 16 },
+            "int4" => Kind::Integer { bits: 32 },
+            "int8" => Kind::Integer { bits: 64 },
+            "text" | "varchar" | "bpchar" => Kind::Text { limit, is_padded: name == "bpchar" },
+            "uuid" => Kind::Uuid,
+            "json" | "jsonb" => Kind::Json,
+            "bytea" => Kind::Bytea,
+            "date" => Kind::Temporal(Temporal::Date),
+            "time" | "timetz" => Kind::Temporal(Temporal::Time),
+            "timestamp" => Kind::Temporal(Temporal::Timestamp),
+            "timestamptz" => Kind::Temporal(Temporal::TimestampTz),
+            "interval" => Kind::Temporal(Temporal::Interval),
+            "daterange" | "datemultirange" => Kind::Span(Temporal::Date),
+            "tsrange" | "tsmultirange" => Kind::Span(Temporal::Timestamp),
+            "tstzrange" | "tstzmultirange" => Kind::Span(Temporal::TimestampTz),
+            _ => Kind::Other,
+        };
+        let cuts = matches!(name, "varchar" | "bpchar" | "bit" | "varbit");
+        Self {
+            is_checked_only_when_stored: cuts && !matches!(scalar, Kind::Text { .. }),
+            kind: solid.skip(1).fold(scalar, |element, _| Kind::Array { element: element.into(), delimiter: base.delimiter }),
+            sql: layers[0].sql.clone(),
+            cast: if cuts { &outer.unlimited_sql } else { &outer.sql }.clone(),
+            is_domain: layers[0].is_domain,
+        }
+    }
+}

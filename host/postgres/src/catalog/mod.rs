@@ -1,0 +1,128 @@
+//! A table, as PostgreSQL's catalog describes it.
+
+mod column_type;
+
+use headrace_core::Fault;
+use serde::Deserialize;
+
+pub(crate) use self::column_type::{ColumnType, Kind, Temporal};
+use crate::Name;
+use crate::connect::Session;
+use crate::name::{joined, literal};
+
+/// PostgreSQL's number for a column, which is not its index once others have been dropped.
+pub(crate) type ColumnNumber = i16;
+
+#[derive(Deserialize)]
+pub(crate) struct Table {
+    pub oid: i64,
+    pub name: Name,
+    pub schema: Name,
+    /// `pg_class.relkind`
+    pub kind: char,
+    /// Changes whenever the definition does.
+    pub version: String,
+    /// Those that `user` has.
+    pub privileges: Vec<String>,
+    pub user: String,
+    pub is_owned: bool,
+    pub has_row_security: bool,
+    pub has_policy: bool,
+    pub has_rules: bool,
+    /// Counts only the triggers that see rows.
+    pub has_triggers: bool,
+    pub has_rules_in_partitions: bool,
+    pub has_deferrable: bool,
+    /// The tables that its foreign keys refer to.
+    pub parents: Vec<i64>,
+    pub foreign_columns: Vec<ColumnNumber>,
+    /// Those from which generated columns are computed.
+    pub generating_columns: Vec<ColumnNumber>,
+    pub checks: Vec<Check>,
+    /// Those that can refuse a row.
+    pub indexes: Vec<Index>,
+    pub columns: Vec<Column>,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Check {
+    pub sql: String,
+    pub columns: Vec<ColumnNumber>,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Index {
+    pub is_primary: bool,
+    /// Whether `ON CONFLICT` can use it.
+    pub is_key: bool,
+    /// Whether one row can keep another out.
+    pub excludes: bool,
+    pub columns: Vec<ColumnNumber>,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Column {
+    pub number: ColumnNumber,
+    pub name: Name,
+    pub not_null: bool,
+    pub is_generated: bool,
+    /// `a` for always, `d` for by default.
+    pub identity: Option<char>,
+    pub default: Option<String>,
+    /// A collation under which different texts can be equal.
+    pub loose_collation: Option<String>,
+    pub r#type: ColumnType,
+}
+
+impl Column {
+    pub fn is_numbered_by_sequence(&self) -> bool {
+        self.default.as_ref().is_some_and(|default| default.starts_with("nextval("))
+    }
+}
+
+impl Table {
+    /// `name` is quoted.
+    pub async fn load(session: &mut Session, name: &str) -> Result<Option<Self>, Fault> {
+        let sql = include_str!("table.sql").replace(":version", &version_query("c.oid")).replace(":table", &literal(name));
+        let rows = session.atomically(&sql).await?;
+        let table = rows.first().and_then(|row| row.get(0)).map(serde_json::from_str).transpose();
+        table.map_err(|error| Fault::operator(format!("cannot understand the definition of {name}: {error}")))
+    }
+
+    pub fn sql(&self) -> String {
+        format!("{}.{}", self.schema, self.name)
+    }
+
+    pub fn is_view(&self) -> bool {
+        self.kind == 'v'
+    }
+
+    /// Keeps the definition as it is until the transaction ends, and selects its version.
+    pub fn hold(&self) -> String {
+        let oid = format!("{}::regclass", literal(&self.sql()));
+        format!("LOCK TABLE ONLY {} IN ROW EXCLUSIVE MODE; {}", self.sql(), version_query(&oid))
+    }
+
+    /// Fails unless the user has these privileges, and says how to grant them.
+    pub fn require(&self, privileges: &[&str]) -> Result<(), String> {
+        let lacking = joined(privileges.iter().filter(|&&needed| !self.privileges.iter().any(|has| has == needed)), ", ");
+        if lacking.is_empty() {
+            return Ok(());
+        }
+        Err(format!("a privilege is missing; run: GRANT {lacking} ON {} TO {}", self.sql(), self.user))
+    }
+}
+
+/// Every change to a catalog row gives it a new `xmin`.
+fn version_query(oid: &str) -> String {
+    let catalogs = [
+        ("pg_class", "oid"),
+        ("pg_attribute", "attrelid"),
+        ("pg_attrdef", "adrelid"),
+        ("pg_constraint", "conrelid"),
+        ("pg_index", "indrelid"),
+        ("pg_trigger", "tgrelid"),
+    ];
+    let rows = catalogs.map(|(catalog, table)| format!("SELECT xmin FROM {catalog} WHERE {table} = {oid}"));
+    format!("SELECT count(*) || '/' || sum(xmin::text::bigint) FROM ({}) definition", rows.join(" UNION ALL "))
+}

@@ -1,0 +1,64 @@
+//! Finds out whether a pooler such as PgBouncer stands between a client and the server.
+//!
+//! A pooler greets its client with a process id of its own making. The driver reveals that id only in a request to
+//! cancel, so one is written into memory.
+
+use std::convert::Infallible;
+use std::future::{Ready, ready};
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio_postgres::Client;
+use tokio_postgres::tls::{ChannelBinding, TlsConnect, TlsStream};
+
+pub(super) async fn is_direct(client: &Client) -> Result<bool, tokio_postgres::Error> {
+    let backend: i32 = client.query_typed_one("SELECT pg_backend_pid()", &[]).await?.get(0);
+    let mut request = Vec::new();
+    client.cancel_token().cancel_query_raw(Recorder(&mut request), NoHandshake).await?;
+    // The request ends with the process id and a key.
+    Ok(request.last_chunk::<8>().is_some_and(|end| end[..4] == backend.to_be_bytes()))
+}
+
+/// Keeps what is written, and agrees to TLS.
+struct Recorder<'a>(&'a mut Vec<u8>);
+
+struct NoHandshake;
+
+impl<'a> TlsConnect<Recorder<'a>> for NoHandshake {
+    type Stream = Recorder<'a>;
+    type Error = Infallible;
+    type Future = Ready<Result<Recorder<'a>, Infallible>>;
+
+    fn connect(self, stream: Recorder<'a>) -> Self::Future {
+        ready(Ok(stream))
+    }
+}
+
+impl TlsStream for Recorder<'_> {
+    fn channel_binding(&self) -> ChannelBinding {
+        ChannelBinding::none()
+    }
+}
+
+impl AsyncRead for Recorder<'_> {
+    fn poll_read(self: Pin<&mut Self>, _: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+        buffer.put_slice(b"S");
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Recorder<'_> {
+    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_write(context, bytes)
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}

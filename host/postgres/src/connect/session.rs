@@ -1,0 +1,136 @@
+//! A connection on loan. Every request has a time limit, and a connection in an unknown state is never lent again.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use deadpool::managed::Object;
+use futures_util::SinkExt;
+use headrace_core::Fault;
+use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::{Row, SimpleQueryMessage, SimpleQueryRow};
+
+use super::Pool;
+use super::pool::{Connection, Dialer};
+use crate::PostgresSettings;
+use crate::error::Failure;
+use crate::name::literal;
+
+/// After this a wait for a lock is reported as an outage, and tried again.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(20);
+/// How long after the server's own time limit its silence means that it is gone.
+const GRACE: Duration = Duration::from_secs(10);
+
+pub(crate) type Parameter<'a> = (Box<dyn ToSql + Send + Sync + 'a>, Type);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Plan {
+    Cached,
+    /// For a statement that searches the table, whose best plan changes as that grows.
+    Fresh,
+}
+
+pub(crate) struct Session {
+    /// `None` only during the drop.
+    connection: Option<Object<Dialer>>,
+    pool: Arc<Pool>,
+    settings: Arc<PostgresSettings>,
+    is_between_transactions: bool,
+}
+
+impl Session {
+    pub async fn new(pool: &Arc<Pool>, settings: &Arc<PostgresSettings>) -> Result<Self, Fault> {
+        let connection = Some(pool.get().await?);
+        Ok(Self { connection, pool: pool.clone(), settings: settings.clone(), is_between_transactions: true })
+    }
+
+    fn connection(&self) -> &Connection {
+        self.connection.as_ref().expect("the session is not being dropped")
+    }
+
+    async fn in_time<T>(&self, request: impl Future<Output = Result<T, impl Into<Failure>>>) -> Result<T, Failure> {
+        let limit = self.settings.statement_timeout.0 + GRACE;
+        match tokio::time::timeout(limit, request).await {
+            Ok(answer) => answer.map_err(Into::into),
+            Err(_) => Err(Fault::transient(format!("PostgreSQL did not answer within {}s", limit.as_secs())).into()),
+        }
+    }
+
+    /// Runs statements that take no parameters, in one round trip, and returns the rows of them all.
+    pub async fn script(&self, sql: &str) -> Result<Vec<SimpleQueryRow>, Failure> {
+        let messages = self.in_time(self.connection().client.simple_query(sql)).await?;
+        Ok(messages.into_iter().filter_map(|message| if let SimpleQueryMessage::Row(row) = message { Some(row) } else { None }).collect())
+    }
+
+    /// Begins a transaction with this script. Settings are local to it, because a pooler keeps no others.
+    pub async fn begin(&mut self, sql: &str) -> Result<Vec<SimpleQueryRow>, Failure> {
+        self.is_between_transactions = false;
+        let limit = self.settings.statement_timeout.0.as_millis().min(i32::MAX as u128);
+        let (lock_limit, zone) = (LOCK_TIMEOUT.as_millis(), literal(&self.settings.time_zone));
+        let script = format!(
+            "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = {limit}; \
+             SET LOCAL lock_timeout = {lock_limit}; SET LOCAL TimeZone = {zone}; SET LOCAL DateStyle = 'ISO, MDY'; \
+             SET LOCAL jit = off; \
+             SELECT set_config('synchronous_commit', CASE current_setting('synchronous_commit') \
+                 WHEN 'off' THEN 'on' ELSE current_setting('synchronous_commit') END, true); {sql}"
+        );
+        Ok(self.script(&script).await?.split_off(1))
+    }
+
+    /// Runs a script that ends the transaction.
+    pub async fn end(&mut self, sql: &str) -> Result<(), Failure> {
+        if !self.connection().is_direct {
+            self.connection().client.statement_cache.clear();
+        }
+        self.script(sql).await?;
+        self.is_between_transactions = true;
+        Ok(())
+    }
+
+    /// A whole transaction in one message, so that a host that freezes meanwhile holds no lock.
+    pub async fn atomically(&mut self, sql: &str) -> Result<Vec<SimpleQueryRow>, Failure> {
+        let rows = self.begin(&format!("{sql}; COMMIT")).await;
+        match rows {
+            Ok(_) => self.is_between_transactions = true,
+            Err(Failure::Server(_)) => _ = self.end("ROLLBACK").await,
+            Err(Failure::Fault(_)) => {}
+        }
+        rows
+    }
+
+    pub async fn query(&self, sql: &str, parameters: &[Parameter<'_>], plan: Plan) -> Result<Vec<Row>, Failure> {
+        let Connection { client, is_direct, .. } = self.connection();
+        let typed: Vec<_> = parameters.iter().map(|(value, kind)| (&**value as &(dyn ToSql + Sync), kind.clone())).collect();
+        if plan == Plan::Fresh || !is_direct {
+            return self.in_time(client.query_typed(sql, &typed)).await;
+        }
+        let (values, types): (Vec<_>, Vec<_>) = typed.into_iter().unzip();
+        self.in_time(async { client.query(&client.prepare_typed_cached(sql, &types).await?, &values).await }).await
+    }
+
+    pub async fn copy(&self, sql: &str, chunks: impl Iterator<Item = Bytes>) -> Result<(), Failure> {
+        let client = &self.connection().client;
+        self.in_time(async {
+            // The driver cannot go on after a COPY that is refused before it begins.
+            let begun = async { client.copy_in(&client.prepare_cached(sql).await?).await };
+            let mut sink = std::pin::pin!(begun.await.map_err(|error| Fault::from(Failure::from(error)))?);
+            for chunk in chunks {
+                sink.feed(chunk).await?;
+            }
+            sink.finish().await?;
+            Ok::<_, Failure>(())
+        })
+        .await
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        match self.connection.take() {
+            Some(mut connection) if self.is_between_transactions => connection.idle_since = Instant::now(),
+            // Closing the connection is what undoes its transaction.
+            connection => drop(connection.map(Object::take)),
+        }
+        self.pool.publish();
+    }
+}

@@ -1,0 +1,156 @@
+//! Turns records into rows of text, once, so that a write can be repeated around bad ones at little cost.
+
+mod fields;
+mod number;
+mod time;
+mod value;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use headrace_core::{Cause, Record, Screened};
+
+use self::fields::Slots;
+pub(crate) use self::value::{Speller, Value, object};
+use crate::evolve::NewColumns;
+use crate::settings::UnknownFields;
+use crate::target::Target;
+use crate::PostgresSettings;
+
+/// The most names of unknown fields that are told apart.
+pub(crate) const MAX_UNKNOWN_NAMES: usize = 1000;
+
+/// What the text of a cell needs of the server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reading {
+    /// It is the only spelling of its value, so equal values have equal texts.
+    Canonical,
+    Plain,
+    /// It may name a zone, which the parser of `timestamp` would drop.
+    Zoned,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cell {
+    Missing,
+    Null,
+    Text { start: u32, end: u32, reading: Reading },
+}
+
+impl Cell {
+    pub fn reading(self) -> Option<Reading> {
+        if let Self::Text { reading, .. } = self { Some(reading) } else { None }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Row {
+    pub target: usize,
+    pub deletes: bool,
+    first_cell: usize,
+}
+
+/// One row for each record. That of a screened record is not to be used.
+#[derive(Default)]
+pub(crate) struct Rows {
+    pub targets: Vec<Arc<Target>>,
+    pub rows: Vec<Row>,
+    pub screened: Vec<(usize, Screened)>,
+    /// For each target, the columns that `add_column` wants. While there are any, the rows lack their values.
+    pub wanted: Vec<NewColumns>,
+    /// By target and name, how often a field was left out.
+    pub ignored: Vec<BTreeMap<String, u64>>,
+    cells: Vec<Cell>,
+    text: String,
+}
+
+impl Rows {
+    /// `target_of` is `None` for a topic whose table cannot be created from these records.
+    pub fn encode(
+        records: &[Record],
+        targets: Vec<Arc<Target>>,
+        target_of: impl Fn(&str) -> Option<usize>,
+        settings: &PostgresSettings,
+        speller: &Speller,
+    ) -> Self {
+        let mut all = Self {
+            rows: Vec::with_capacity(records.len()),
+            wanted: targets.iter().map(|_| NewColumns::default()).collect(),
+            ignored: vec![BTreeMap::new(); targets.len()],
+            cells: Vec::with_capacity(records.len() * targets.first().map_or(0, |target| target.table.columns.len())),
+            text: String::with_capacity(records.iter().map(Record::size).sum()),
+            targets: targets.clone(),
+            ..Self::default()
+        };
+        let mut slots: Vec<_> = targets.iter().map(|target| Slots::new(target, settings)).collect();
+        for run in records.chunk_by(|a, b| a.topic == b.topic) {
+            let target = target_of(run[0].topic);
+            for record in run {
+                let row = Row { target: target.unwrap_or(0), deletes: record.value.is_none(), first_cell: all.cells.len() };
+                let screened = match target {
+                    _ if row.deletes && !settings.deletes() => Some(Screened::Skipped),
+                    None if row.deletes => Some(Screened::Skipped),
+                    None => Some(Screened::Bad(Cause::new("no table can be created from it: it lacks fields, its key or its version"))),
+                    Some(target) => all.push(row, record, &mut slots[target], settings, speller).err().map(Screened::Bad),
+                };
+                all.screened.extend(screened.map(|screened| (all.rows.len(), screened)));
+                all.rows.push(row);
+            }
+        }
+        all
+    }
+
+    fn push<'a>(&mut self, row: Row, record: &Record<'a>, slots: &mut Slots<'a, '_>, settings: &PostgresSettings, speller: &Speller) -> Result<(), Cause> {
+        let target = &*self.targets[row.target];
+        slots.fill(record)?;
+        for (column, value) in target.table.columns.iter().zip(&slots.values) {
+            let start = self.text.len() as u32;
+            let spelled = value.map(|value| speller.spell(value, &column.r#type.kind, &mut self.text)).transpose();
+            let spelled = spelled.map_err(|why| Cause::new(format!("the value for column {} ({}) {why}", column.name, column.r#type.sql)))?;
+            self.cells.push(match spelled {
+                None => Cell::Missing,
+                Some(None) => Cell::Null,
+                Some(Some(reading)) => Cell::Text { start, end: self.text.len() as u32, reading },
+            });
+        }
+        let cells = &self.cells[row.first_cell..];
+        let key = target.key.iter().filter(|_| settings.needs_key());
+        if let Some(&lacking) = key.chain(target.version.iter().filter(|_| !row.deletes)).find(|&&at| cells[at].reading().is_none()) {
+            let role = if target.version == Some(lacking) { "version" } else { "key" };
+            return Err(Cause::new(format!("the record has no value for the {role} column {}", target.table.columns[lacking].name)));
+        }
+        match settings.unknown_fields {
+            UnknownFields::Reject => {
+                if let Some((name, _)) = slots.unknown().next() {
+                    return Err(Cause::new(format!("table {} has no column for one of its fields", target.table.name)).quoting(name));
+                }
+            }
+            UnknownFields::AddColumn => self.wanted[row.target].admit(slots.unknown(), target.table.columns.len())?,
+            UnknownFields::Ignore if target.keeps_whole_value() => {}
+            UnknownFields::Ignore => slots.unknown().for_each(|(name, _)| count(&mut self.ignored[row.target], name)),
+        }
+        if cells.iter().all(|&cell| cell == Cell::Missing) {
+            return Err(Cause::new(format!("the record fills no column of table {}", target.table.name)));
+        }
+        Ok(())
+    }
+
+    /// One cell for each column of the row's target.
+    pub fn cells(&self, index: usize) -> &[Cell] {
+        let row = self.rows[index];
+        &self.cells[row.first_cell..][..self.targets[row.target].table.columns.len()]
+    }
+
+    pub fn text(&self, cell: Cell) -> Option<&str> {
+        if let Cell::Text { start, end, .. } = cell { Some(&self.text[start as usize..end as usize]) } else { None }
+    }
+}
+
+fn count(counts: &mut BTreeMap<String, u64>, name: &str) {
+    let (name, is_full) = (&name[..name.floor_char_boundary(100)], counts.len() >= MAX_UNKNOWN_NAMES);
+    match counts.get_mut(name) {
+        Some(count) => *count += 1,
+        None if is_full => counts.values_mut().take(1).for_each(|count| *count += 1),
+        None => _ = counts.insert(name.into(), 1),
+    }
+}

@@ -1,0 +1,89 @@
+//! Tells whose fault an error from PostgreSQL is: the record's, nobody's, or an operator's.
+
+use std::error::Error as _;
+
+use headrace_core::{Cause, Fault};
+use tokio_postgres::error::{DbError, SqlState};
+
+/// How a request failed.
+#[derive(Debug)]
+pub(crate) enum Failure {
+    /// The server answered with an error, and the connection is still good.
+    Server(Box<DbError>),
+    Fault(Fault),
+}
+
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Self {
+        Self::Fault(fault)
+    }
+}
+
+impl From<tokio_postgres::Error> for Failure {
+    fn from(error: tokio_postgres::Error) -> Self {
+        if let Some(error) = error.as_db_error() {
+            return Self::Server(Box::new(error.clone()));
+        }
+        let message = error.source().map_or(error.to_string(), |source| format!("{error}: {source}"));
+        let lasting = ["invalid configuration", "authentication error", "error performing TLS handshake"];
+        let is_broken_line = std::iter::successors(error.source(), |&error| error.source()).any(|e| e.is::<std::io::Error>());
+        let is_lasting = lasting.iter().any(|start| message.starts_with(start)) && !is_broken_line;
+        Self::Fault(if is_lasting { Fault::operator(message) } else { Fault::transient(message) })
+    }
+}
+
+impl From<Failure> for Fault {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Fault(fault) => fault,
+            Failure::Server(error) => {
+                let message = format!("PostgreSQL: {} (SQLSTATE {})", error.message(), error.code().code());
+                if blame(&error) == Blame::Outage { Self::transient(message) } else { Self::operator(message) }
+            }
+        }
+    }
+}
+
+impl Failure {
+    pub fn is(&self, code: &SqlState) -> bool {
+        matches!(self, Self::Server(error) if error.code() == code)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Blame {
+    Record,
+    Outage,
+    Operator,
+    /// The record's if one of its values cannot be parsed, since extensions report that under any code.
+    Unclear,
+}
+
+pub(crate) fn blame(error: &DbError) -> Blame {
+    let code = error.code().code();
+    match (&code[..2], code, error.routine()) {
+        ("08" | "25" | "40" | "53" | "57" | "58", ..) | (_, "55P03" | "55006", _) => Blame::Outage,
+        (_, "42501", Some("ExecWithCheckOptions")) => Blame::Record,
+        // A sequence that has run out would condemn every record.
+        (_, "42501" | "2200H", _) => Blame::Operator,
+        ("22" | "23" | "44" | "P0", ..) | (_, "54000" | "54001", _) | (.., Some("exec_stmt_raise")) => Blame::Record,
+        _ => Blame::Unclear,
+    }
+}
+
+/// Why the table refuses a record. The server's words go into the summary only where they cannot quote a value.
+pub(crate) fn cause(error: &DbError, table: &crate::Name, column: Option<&crate::Name>) -> Cause {
+    let code = error.code().code();
+    let words = error.detail().map_or(error.message().into(), |detail| format!("{}. {detail}", error.message()));
+    match column {
+        Some(column) => Cause::new(format!("column {column} cannot take the value (SQLSTATE {code})")).quoting(&words),
+        None if error.routine() == Some("exec_stmt_raise") => {
+            Cause::new(format!("a trigger on {table} refused it (SQLSTATE {code})")).quoting(&words)
+        }
+        None if matches!(&code[..2], "23" | "42" | "44") => {
+            let cause = Cause::new(error.message());
+            error.detail().into_iter().fold(cause, Cause::quoting)
+        }
+        None => Cause::new(format!("table {table} refused it (SQLSTATE {code})")).quoting(&words),
+    }
+}

@@ -1,0 +1,60 @@
+//! Names and text on their way into SQL.
+
+use std::fmt;
+
+pub(crate) use postgres_protocol::escape::escape_literal as literal;
+use serde::Deserialize;
+
+/// The name of a schema, table or column, which PostgreSQL will keep whole. It displays quoted.
+#[derive(Clone, Debug, Deserialize, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[serde(try_from = "String")]
+pub struct Name(String);
+
+impl Name {
+    const MAX_BYTES: usize = 63;
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl TryFrom<String> for Name {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        match name.len() {
+            0 => Err("a name cannot be empty".into()),
+            _ if name.contains('\0') => Err("a name cannot hold a NUL".into()),
+            1..=Self::MAX_BYTES => Ok(Self(name)),
+            length => Err(format!(
+                "the name {:?} has {length} bytes, and PostgreSQL would cut it at {}; choose a shorter one",
+                &name[..name.floor_char_boundary(100)],
+                Self::MAX_BYTES
+            )),
+        }
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&postgres_protocol::escape::escape_identifier(&self.0))
+    }
+}
+
+/// A table in `schema`, or else wherever the search path finds it.
+pub(crate) fn qualified(schema: Option<&Name>, table: &Name) -> String {
+    schema.map_or(table.to_string(), |schema| format!("{schema}.{table}"))
+}
+
+/// What is left of a name without letter case and underscores.
+pub(crate) fn loosely(name: &str) -> String {
+    name.chars().filter(|&c| c != '_').flat_map(char::to_lowercase).collect()
+}
+
+pub(crate) fn joined(parts: impl IntoIterator<Item = impl ToString>, separator: &str) -> String {
+    parts.into_iter().map(|part| part.to_string()).collect::<Vec<_>>().join(separator)
+}
+
+pub(crate) fn list(parts: impl IntoIterator<Item = impl ToString>) -> String {
+    joined(parts, ", ")
+}

@@ -1,0 +1,200 @@
+//! The section `sink.postgres`.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+
+use headrace_core::Fault;
+use headrace_core::settings::{Period, suggestion};
+use secrecy::SecretString;
+use serde::Deserialize;
+
+use crate::Name;
+use crate::connect::Address;
+
+const TOPIC: &str = "{topic}";
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PostgresSettings {
+    pub(crate) url: SecretString,
+    pub(crate) user: Option<String>,
+    pub(crate) password: Option<SecretString>,
+    pub(crate) schema: Option<Name>,
+    table: String,
+    pub(crate) mode: Mode,
+    pub(crate) key: Vec<Name>,
+    pub(crate) key_from: KeyFrom,
+    pub(crate) on_tombstone: OnTombstone,
+    pub(crate) missing_fields: MissingFields,
+    pub(crate) unknown_fields: UnknownFields,
+    pub(crate) version_column: Option<Name>,
+    pub(crate) columns: BTreeMap<Name, Origin>,
+    pub(crate) epoch_unit: Option<EpochUnit>,
+    pub(crate) time_zone: String,
+    pub(crate) json_strings: JsonStrings,
+    pub(crate) nul_bytes: NulBytes,
+    pub(crate) create_table: bool,
+    pub(crate) delivery: Delivery,
+    pub(crate) offsets_table: Name,
+    pub(crate) statement_timeout: Period,
+    pub(crate) pool: PoolSettings,
+}
+
+impl Default for PostgresSettings {
+    fn default() -> Self {
+        Self {
+            url: std::env::var("DATABASE_URL").unwrap_or_default().into(),
+            user: None,
+            password: None,
+            schema: None,
+            table: TOPIC.into(),
+            mode: Mode::Insert,
+            key: Vec::new(),
+            key_from: KeyFrom::Value,
+            on_tombstone: OnTombstone::Skip,
+            missing_fields: MissingFields::Keep,
+            unknown_fields: UnknownFields::Ignore,
+            version_column: None,
+            columns: BTreeMap::new(),
+            epoch_unit: None,
+            time_zone: "UTC".into(),
+            json_strings: JsonStrings::Keep,
+            nul_bytes: NulBytes::Reject,
+            create_table: false,
+            delivery: Delivery::ExactlyOnce,
+            offsets_table: String::from("headrace_offsets").try_into().expect("the name is short"),
+            statement_timeout: Period::seconds(300),
+            pool: PoolSettings::default(),
+        }
+    }
+}
+
+macro_rules! choices {
+    ($($name:ident { $($choice:ident),+ })+) => {$(
+        #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
+        #[serde(rename_all = "snake_case")]
+        pub(crate) enum $name { $($choice),+ }
+    )+};
+}
+
+choices! {
+    Mode { Insert, Ignore, Upsert, Update }
+    KeyFrom { Value, RecordKey }
+    OnTombstone { Skip, Delete }
+    MissingFields { Keep, Default }
+    UnknownFields { Ignore, Reject, AddColumn }
+    EpochUnit { S, Ms, Us, Ns }
+    JsonStrings { Keep, Parse }
+    NulBytes { Reject, Strip }
+    Delivery { ExactlyOnce, AtLeastOnce }
+}
+
+impl Mode {
+    pub fn changes_rows(self) -> bool {
+        matches!(self, Self::Upsert | Self::Update)
+    }
+}
+
+/// A zero `idle_timeout` or `max_lifetime` means no limit.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct PoolSettings {
+    pub max_size: NonZeroUsize,
+    pub min_idle: usize,
+    pub connection_timeout: Period,
+    pub idle_timeout: Period,
+    pub max_lifetime: Period,
+}
+
+impl Default for PoolSettings {
+    fn default() -> Self {
+        Self {
+            max_size: const { NonZeroUsize::new(10).unwrap() },
+            min_idle: 1,
+            connection_timeout: Period::seconds(30),
+            idle_timeout: Period::seconds(600),
+            max_lifetime: Period::seconds(1800),
+        }
+    }
+}
+
+/// The part of a record that fills a column. An empty path is the whole key or value.
+#[derive(Clone, Debug, Deserialize, PartialEq, Eq)]
+#[serde(try_from = "String")]
+pub(crate) enum Origin {
+    Key(Vec<String>),
+    Value(Vec<String>),
+    Topic,
+    Partition,
+    Offset,
+    Timestamp,
+    Header(String),
+}
+
+impl TryFrom<String> for Origin {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        const PARTS: [&str; 7] = ["$key", "$value", "$topic", "$partition", "$offset", "$timestamp", "$headers.NAME"];
+        // No name holds a NUL, so it can stand for an escaped dot while the path is split.
+        let path: Vec<_> = text.replace("\\.", "\0").split('.').map(|step| step.replace('\0', ".")).collect();
+        match (path[0].as_str(), &path[1..]) {
+            _ if path.iter().any(String::is_empty) => Err(format!("`{text}` is not a path such as address.city")),
+            ("$key", rest) => Ok(Self::Key(rest.into())),
+            ("$value", rest) => Ok(Self::Value(rest.into())),
+            ("$topic", []) => Ok(Self::Topic),
+            ("$partition", []) => Ok(Self::Partition),
+            ("$offset", []) => Ok(Self::Offset),
+            ("$timestamp", []) => Ok(Self::Timestamp),
+            ("$headers", name @ [_, ..]) => Ok(Self::Header(name.join("."))),
+            _ if text.starts_with('$') => {
+                Err(format!("`{text}` is none of {}{}", PARTS.join(", "), suggestion(&text, PARTS)))
+            }
+            _ => Ok(Self::Value(path)),
+        }
+    }
+}
+
+impl PostgresSettings {
+    /// Finds what is wrong without a connection.
+    pub fn validate(&self) -> Result<(), Fault> {
+        Address::new(self)?;
+        self.table_for("t").map_err(|fault| fault.at("table"))?;
+        let (changes_rows, pool) = (self.mode.changes_rows(), self.pool);
+        let faults = [
+            (self.table.contains("${topic}"), "table", "write the topic as {topic}, with no $"),
+            (self.deletes() && self.key_from == KeyFrom::Value, "on_tombstone", "delete needs `key_from: record_key`"),
+            (self.version_column.is_some() && !changes_rows, "version_column", "needs `mode: upsert` or `update`"),
+            (self.create_table && self.mode == Mode::Update, "create_table", "update never fills a new table; use upsert"),
+            (self.create_table && self.needs_key() && self.key.is_empty(), "create_table", "name the new table's `key`"),
+            (self.key.iter().enumerate().any(|(at, name)| self.key[..at].contains(name)), "key", "names a column twice"),
+            (self.time_zone.contains('\0'), "time_zone", "holds a NUL"),
+            (has_offset(&self.time_zone), "time_zone", "PostgreSQL reads an offset here with its sign reversed; name a zone, such as Europe/Berlin"),
+            (self.statement_timeout.0.as_millis() == 0, "statement_timeout", "must be at least 1ms"),
+            (pool.max_size.get() > 10_000, "pool.max_size", "is more than 10000"),
+            (pool.min_idle > pool.max_size.get(), "pool.min_idle", "is more than `max_size`"),
+            (pool.connection_timeout.0.is_zero(), "pool.connection_timeout", "must be more than 0"),
+        ];
+        faults.into_iter().find(|fault| fault.0).map_or(Ok(()), |(_, setting, why)| Err(Fault::setting(setting, why)))
+    }
+
+    pub(crate) fn table_for(&self, topic: &str) -> Result<Name, Fault> {
+        Name::try_from(self.table.replace(TOPIC, topic)).map_err(|why| Fault::setting("sink.postgres.table", why))
+    }
+
+    pub(crate) fn has_table_for_each_topic(&self) -> bool {
+        self.table.contains(TOPIC)
+    }
+
+    pub(crate) fn deletes(&self) -> bool {
+        self.on_tombstone == OnTombstone::Delete
+    }
+
+    pub(crate) fn needs_key(&self) -> bool {
+        self.mode.changes_rows() || self.key_from == KeyFrom::RecordKey
+    }
+}
+
+fn has_offset(time_zone: &str) -> bool {
+    !time_zone.contains('/') && time_zone.contains(|c: char| c.is_ascii_digit())
+}

@@ -1,0 +1,235 @@
+//! The sink: it keeps the targets up to date, and begins transactions that agree with the tables as they are.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock, Mutex};
+
+use async_trait::async_trait;
+use headrace_core::{Bookmark, Fault, Fence, Lanes, Ledger, Partition, Record, Sink, Token, Transaction, metrics};
+use prometheus::{IntCounter, IntCounterVec};
+use tokio_postgres::error::SqlState;
+
+use crate::bookkeeping::{DeadLetterTable, Intent, OffsetTable, try_ddl};
+use crate::catalog::Table;
+use crate::connect::{Address, Pool, Session};
+use crate::encode::{MAX_UNKNOWN_NAMES, Rows, Speller};
+use crate::evolve::{create_table, in_turn};
+use crate::name::{joined, qualified};
+use crate::settings::Delivery;
+use crate::target::Target;
+use crate::transaction::Writing;
+use crate::{Name, PostgresSettings};
+
+/// How often the tables may change while one transaction tries to begin.
+const MAX_BEGINS: usize = 10;
+
+static UNKNOWN_FIELDS: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    metrics::counter("headrace_unknown_fields_total", "Fields left out because no column takes them.", &["connector"])
+});
+
+/// What the sink needs to know of the rest of its connector.
+pub struct Surroundings {
+    pub connector: String,
+    pub group: String,
+    pub dead_letter_table: Option<Name>,
+    /// Whether a transform may give records other topics, so that a source topic need have no table.
+    pub may_be_routed: bool,
+}
+
+pub struct PostgresSink {
+    settings: Arc<PostgresSettings>,
+    connector: String,
+    may_be_routed: bool,
+    pool: Arc<Pool>,
+    speller: Speller,
+    offsets: OffsetTable,
+    pub(crate) dead_letters: Option<DeadLetterTable>,
+    targets: Mutex<BTreeMap<Name, Arc<Target>>>,
+    /// Lanes that have once deadlocked would do so again.
+    pub(crate) has_deadlocked: AtomicBool,
+    unknown_fields: IntCounter,
+    warned_of: Mutex<BTreeSet<(i64, String)>>,
+}
+
+impl PostgresSink {
+    /// Must be called within a Tokio runtime.
+    pub fn new(settings: PostgresSettings, surroundings: Surroundings) -> Result<Self, Fault> {
+        let Surroundings { connector, group, dead_letter_table, may_be_routed } = surroundings;
+        let schema = settings.schema.as_ref();
+        Ok(Self {
+            pool: Pool::shared(Address::new(&settings)?, settings.pool),
+            speller: Speller::new(&settings),
+            offsets: OffsetTable::new(qualified(schema, &settings.offsets_table), &group),
+            dead_letters: dead_letter_table.map(|table| DeadLetterTable(qualified(schema, &table))),
+            targets: Mutex::default(),
+            has_deadlocked: AtomicBool::new(false),
+            unknown_fields: UNKNOWN_FIELDS.with_label_values(&[&connector]),
+            warned_of: Mutex::default(),
+            settings: Arc::new(settings),
+            connector,
+            may_be_routed,
+        })
+    }
+
+    async fn session(&self) -> Result<Session, Fault> {
+        Session::new(&self.pool, &self.settings).await
+    }
+
+    /// Finds all that would keep records of these topics from being written, and changes nothing.
+    pub async fn check(&self, topics: &[&str]) -> Vec<Fault> {
+        self.prepare(topics, Intent::Check).await.unwrap_or_else(|fault| vec![fault])
+    }
+
+    async fn prepare(&self, topics: &[&str], intent: Intent) -> Result<Vec<Fault>, Fault> {
+        let (settings, mut faults) = (&self.settings, Vec::new());
+        let mut session = self.session().await?;
+        match session.atomically("").await {
+            Err(failure) if failure.is(&SqlState::INVALID_PARAMETER_VALUE) => return Err(Fault::from(failure).at("sink.postgres.time_zone")),
+            outcome => outcome?,
+        };
+        self.targets.lock().unwrap().clear();
+        let topics = if settings.has_table_for_each_topic() { topics } else { &[""] };
+        let may_be_unused = settings.has_table_for_each_topic() && self.may_be_routed;
+        for name in topics.iter().filter_map(|topic| Some(settings.table_for(topic)).filter(|name| name.is_ok() || !may_be_unused)) {
+            let name = name?;
+            let table = qualified(settings.schema.as_ref(), &name);
+            faults.extend(match self.load(&mut session, &name).await {
+                Ok(None) if settings.create_table => {
+                    let tried = try_ddl(&mut session, &in_turn(&table, &format!("CREATE TABLE IF NOT EXISTS {table} ()")), Intent::Check).await;
+                    tried.err().map(|failure| Fault::from(failure).at("sink.postgres.create_table"))
+                }
+                Ok(None) if !may_be_unused => Some(missing(&table)),
+                outcome => outcome.err(),
+            });
+        }
+        if intent == Intent::Work && !faults.is_empty() {
+            return Ok(faults);
+        }
+        if settings.delivery == Delivery::ExactlyOnce {
+            faults.extend(self.offsets.ensure(&mut session, intent).await.err());
+        }
+        if let Some(table) = &self.dead_letters {
+            faults.extend(table.ensure(&mut session, intent).await.err());
+        }
+        Ok(faults)
+    }
+
+    async fn load(&self, session: &mut Session, name: &Name) -> Result<Option<Arc<Target>>, Fault> {
+        let table = Table::load(session, &qualified(self.settings.schema.as_ref(), name)).await?;
+        let target = table.map(|table| Target::new(table, &self.settings)).transpose()?.map(Arc::new);
+        self.targets.lock().unwrap().extend(target.clone().map(|target| (name.clone(), target)));
+        Ok(target)
+    }
+
+    /// `None` if the table is still to be created, and these records say too little for that.
+    async fn target(&self, name: &Name, records: &[Record<'_>]) -> Result<Option<Arc<Target>>, Fault> {
+        if let Some(target) = self.targets.lock().unwrap().get(name) {
+            return Ok(Some(target.clone()));
+        }
+        let mut session = self.session().await?;
+        let table = qualified(self.settings.schema.as_ref(), name);
+        match self.load(&mut session, name).await? {
+            None if self.settings.create_table => {}
+            found => return found.ok_or_else(|| missing(&table)).map(Some),
+        }
+        let its_own = records.iter().filter(|record| self.settings.table_for(record.topic).as_ref() == Ok(name));
+        let Some(create) = create_table(&table, its_own, &self.settings) else { return Ok(None) };
+        session.atomically(&in_turn(&table, &create)).await.map_err(|failure| Fault::from(failure).at("sink.postgres.create_table"))?;
+        tracing::info!(connector = %self.connector, "ran {create:?}");
+        self.load(&mut session, name).await
+    }
+
+    async fn encode(&self, records: &[Record<'_>]) -> Result<Rows, Fault> {
+        let topics: BTreeSet<&str> = records.chunk_by(|a, b| a.topic == b.topic).map(|run| run[0].topic).collect();
+        let (mut targets, mut target_of) = (Vec::<Arc<Target>>::new(), BTreeMap::new());
+        for topic in topics {
+            if let Some(target) = self.target(&self.settings.table_for(topic)?, records).await? {
+                let at = targets.iter().position(|known| known.table.oid == target.table.oid).unwrap_or(targets.len());
+                targets.extend((at == targets.len()).then_some(target));
+                target_of.insert(topic, at);
+            }
+        }
+        Ok(Rows::encode(records, targets, |topic| target_of.get(topic).copied(), &self.settings, &self.speller))
+    }
+
+    /// Begins, unless a table is no longer as the rows assume.
+    async fn try_begin(&self, session: &mut Session, rows: &Rows, fence: Option<Fence<'_>>) -> Result<bool, Fault> {
+        // The swap lies outside the savepoint, so that a claim can tell which backend holds the offsets.
+        let holds = rows.targets.iter().map(|target| target.table.hold());
+        let script = joined(fence.map(|fence| self.offsets.advance(fence)).into_iter().chain(holds).chain(["SAVEPOINT write".into()]), "; ");
+        let answers = session.begin(&script).await?;
+        let mut answers = answers.iter().map(|row| row.get(0));
+        if fence.is_some() && answers.next() != Some(Some("t")) {
+            return Err(OffsetTable::fenced());
+        }
+        Ok(answers.eq(rows.targets.iter().map(|target| Some(target.table.version.as_str()))))
+    }
+
+    /// Counts and reports the fields that these rows left out.
+    pub(crate) fn note_ignored(&self, rows: &Rows) {
+        for (target, ignored) in rows.targets.iter().zip(&rows.ignored) {
+            for (field, &count) in ignored {
+                self.unknown_fields.inc_by(count);
+                let mut warned_of = self.warned_of.lock().unwrap();
+                if warned_of.len() < MAX_UNKNOWN_NAMES && warned_of.insert((target.table.oid, field.clone())) {
+                    let table = &target.table.name;
+                    tracing::warn!(connector = %self.connector, "leaving out the field {field:?}, for which {table} has no column; see `unknown_fields`");
+                }
+            }
+        }
+    }
+}
+
+fn missing(table: &str) -> Fault {
+    Fault::setting("sink.postgres.table", format!("there is no table {table}; create it, correct the name, or set `create_table: true`"))
+}
+
+#[async_trait]
+impl Sink for PostgresSink {
+    async fn open(&self, topics: &[&str]) -> Result<Lanes, Fault> {
+        if let Some(fault) = self.prepare(topics, Intent::Work).await?.into_iter().next() {
+            return Err(fault);
+        }
+        // In another lane a child could overtake its parent.
+        let has_children = self.targets.lock().unwrap().values().any(|target| !target.table.parents.is_empty());
+        Ok(if has_children || self.has_deadlocked.load(Ordering::Relaxed) { Lanes::One } else { Lanes::Several })
+    }
+
+    fn ledger(&self) -> Option<&dyn Ledger> {
+        (self.settings.delivery == Delivery::ExactlyOnce).then_some(self)
+    }
+
+    async fn begin<'a>(&'a self, records: &'a [Record<'a>], fence: Option<Fence<'a>>) -> Result<Box<dyn Transaction + 'a>, Fault> {
+        for _ in 0..MAX_BEGINS {
+            let rows = self.encode(records).await?;
+            let mut session = self.session().await?;
+            let is_current = self.try_begin(&mut session, &rows, fence).await?;
+            if is_current && rows.wanted.iter().all(|wanted| wanted.is_empty()) {
+                return Ok(Box::new(Writing::new(self, session, records, rows)));
+            }
+            session.end("ROLLBACK").await?;
+            for (target, wanted) in rows.targets.iter().zip(&rows.wanted).filter(|(_, wanted)| is_current && !wanted.is_empty()) {
+                let alter = wanted.add_to(&target.table.sql());
+                session.atomically(&alter).await.map_err(|failure| Fault::from(failure).at("sink.postgres.unknown_fields"))?;
+                tracing::info!(connector = %self.connector, "ran {alter:?}");
+            }
+            self.targets.lock().unwrap().retain(|_, known| !rows.targets.iter().any(|used| Arc::ptr_eq(used, known)));
+        }
+        Err(Fault::transient("the definition of the table keeps changing"))
+    }
+}
+
+#[async_trait]
+impl Ledger for PostgresSink {
+    async fn read(&self) -> Result<BTreeMap<Partition, Bookmark>, Fault> {
+        self.offsets.read(&mut self.session().await?).await
+    }
+
+    async fn claim(&self, partitions: &[Partition], token: Token) -> Result<BTreeMap<Partition, Bookmark>, Fault> {
+        self.offsets.claim(&mut self.session().await?, partitions, token).await
+    }
+
+    async fn set(&self, bookmarks: &BTreeMap<Partition, Bookmark>, token: Token) -> Result<(), Fault> {
+        self.offsets.set(&mut self.session().await?, bookmarks, token).await
+    }
+}

@@ -1,0 +1,133 @@
+//! One transaction. Each write has a savepoint, so that a refusal undoes that write alone.
+
+use std::sync::atomic::Ordering;
+
+use async_trait::async_trait;
+use headrace_core::{Cause, Culprit, DeadLetter, Fault, Record, Screened, Transaction, WriteError};
+use tokio_postgres::error::{DbError, SqlState};
+
+use crate::PostgresSink;
+use crate::connect::Session;
+use crate::encode::Rows;
+use crate::error::{Blame, Failure, blame, cause};
+use crate::write::{Refusal, Writer, groups};
+
+const KEEP: &str = "RELEASE write; SAVEPOINT write";
+const UNDO: &str = "ROLLBACK TO write";
+/// A deferred constraint would otherwise fail the COMMIT, where no record can be blamed.
+const CHECK_DEFERRED: &str = "SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED";
+
+pub(crate) struct Writing<'a> {
+    sink: &'a PostgresSink,
+    session: Session,
+    records: &'a [Record<'a>],
+    rows: Rows,
+    /// What must precede the next request. It travels with that, to save a round trip.
+    pending: Option<&'static str>,
+    has_sought_violations: bool,
+}
+
+impl<'a> Writing<'a> {
+    pub fn new(sink: &'a PostgresSink, session: Session, records: &'a [Record<'a>], rows: Rows) -> Self {
+        Self { sink, session, records, rows, pending: None, has_sought_violations: false }
+    }
+
+    async fn after_pending<T, E: From<Failure>>(&self, work: impl Future<Output = Result<T, E>>) -> Result<T, E> {
+        let Some(pending) = self.pending else { return work.await };
+        let (prepared, outcome) = futures_util::join!(self.session.script(pending), work);
+        prepared.map_err(|failure| Failure::Fault(failure.into()))?;
+        outcome
+    }
+
+    fn writer(&self, index: usize) -> Writer<'_> {
+        Writer { session: &self.session, rows: &self.rows, target: &self.rows.targets[self.rows.rows[index].target] }
+    }
+
+    fn share_a_source(&self, indices: &[usize]) -> bool {
+        let source = |index: usize| (self.records[index].partition, self.records[index].offset);
+        indices.iter().all(|&index| source(index) == source(indices[0]))
+    }
+
+    /// After an error, `failed` holds the group of records that met it.
+    async fn write_groups(&self, indices: &[usize], failed: &mut Vec<usize>) -> Result<(), Refusal> {
+        for group in groups(&self.rows, indices) {
+            *failed = group;
+            self.writer(failed[0]).write(failed, self.share_a_source(indices)).await?;
+        }
+        if self.rows.targets.iter().any(|target| target.table.has_deferrable || target.table.has_triggers) {
+            self.session.script(CHECK_DEFERRED).await?;
+        }
+        Ok(())
+    }
+
+    /// Works out what to tell the pipeline about an error in writing `group`, which is part of `all`.
+    async fn judge(&mut self, error: &DbError, group: &[usize], all: &[usize]) -> Result<WriteError, Failure> {
+        let fault = || WriteError::Fault(Failure::Server(Box::new(error.clone())).into());
+        let (verdict, writer) = (blame(error), self.writer(group[0]));
+        if matches!(verdict, Blame::Outage | Blame::Operator) {
+            self.sink.has_deadlocked.fetch_or(*error.code() == SqlState::T_R_DEADLOCK_DETECTED, Ordering::Relaxed);
+            return Ok(fault());
+        }
+        let table = &writer.target.table;
+        let (line, mut column) = writer.place_in_copy(error).unzip();
+        let is_alone = self.share_a_source(all);
+        if is_alone && column.flatten().is_none() && (verdict == Blame::Unclear || error.code().code().starts_with("22")) {
+            column = Some(self.after_pending(writer.unreadable_column(group, error.code())).await?);
+        }
+        let column = column.flatten().map(|column| &table.columns[column].name);
+        let cause = cause(error, &table.name, column);
+        let is_violation = [SqlState::CHECK_VIOLATION, SqlState::NOT_NULL_VIOLATION].contains(error.code());
+        let mut culprit = match line {
+            _ if verdict == Blame::Unclear && column.is_none() && is_alone => return Ok(fault()),
+            Some(line) if column.is_some() || is_violation || error.constraint().is_some() => {
+                group.get(line - 1).map_or(Culprit::Unknown, |&index| Culprit::Certain(index))
+            }
+            _ => Culprit::Unknown,
+        };
+        // One bad record makes more likely, and one query finds them all for less than a write costs.
+        if is_violation && !is_alone && !self.has_sought_violations {
+            match self.after_pending(writer.violations(group)).await {
+                Ok(suspects) if !suspects.is_empty() => culprit = Culprit::Suspects(suspects),
+                Ok(_) | Err(Failure::Server(_)) => {}
+                Err(failure) => return Err(failure),
+            }
+            self.has_sought_violations = true;
+        }
+        Ok(WriteError::Refused { cause, culprit })
+    }
+}
+
+#[async_trait]
+impl Transaction for Writing<'_> {
+    fn screened(&mut self) -> Vec<(usize, Screened)> {
+        std::mem::take(&mut self.rows.screened)
+    }
+
+    async fn write(&mut self, indices: &[usize]) -> Result<(), WriteError> {
+        let mut group = Vec::new();
+        let outcome = self.after_pending(self.write_groups(indices, &mut group)).await;
+        self.pending = Some(if outcome.is_ok() { KEEP } else { UNDO });
+        let together = |culprit| WriteError::Refused { cause: Cause::new("the table refuses one of the rows that it became"), culprit };
+        Err(match outcome {
+            Ok(()) => return Ok(()),
+            Err(Refusal::Suspects(indices)) => together(Culprit::Suspects(indices)),
+            Err(Refusal::Failure(Failure::Fault(fault))) => fault.into(),
+            Err(Refusal::Failure(Failure::Server(error))) => self.judge(&error, &group, indices).await.map_err(Fault::from)?,
+        })
+    }
+
+    async fn store(&mut self, letters: &[DeadLetter<'_>]) -> Result<(), Fault> {
+        let table = self.sink.dead_letters.as_ref().ok_or_else(|| Fault::operator("the sink has no dead-letter table"))?;
+        self.after_pending(table.store(&self.session, letters)).await?;
+        self.pending = None;
+        Ok(())
+    }
+
+    async fn commit(mut self: Box<Self>) -> Result<(), Fault> {
+        // A COMMIT after a failure would report success and roll back; the RELEASE fails instead.
+        let undo = self.pending.filter(|&pending| pending == UNDO).unwrap_or_default();
+        self.session.end(&format!("{undo}; RELEASE write; COMMIT")).await?;
+        self.sink.note_ignored(&self.rows);
+        Ok(())
+    }
+}

@@ -1,0 +1,90 @@
+//! Writes the rows of one table in a few statements, with the result of writing them one by one.
+
+mod copy;
+mod fold;
+mod inspect;
+mod order;
+mod source;
+mod statements;
+
+use std::borrow::Cow;
+
+use tokio_postgres::Row;
+
+use self::fold::{Segment, State};
+pub(crate) use self::order::groups;
+use self::source::Statement;
+use crate::connect::Session;
+use crate::encode::{Cell, Rows};
+use crate::error::Failure;
+use crate::settings::Mode;
+use crate::target::Target;
+
+pub(crate) enum Refusal {
+    Failure(Failure),
+    /// These rows cannot be written together. The ones named, if any, are worth trying alone.
+    Suspects(Vec<usize>),
+}
+
+impl From<Failure> for Refusal {
+    fn from(failure: Failure) -> Self {
+        Self::Failure(failure)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Writer<'a> {
+    pub session: &'a Session,
+    pub rows: &'a Rows,
+    pub target: &'a Target,
+}
+
+impl<'a> Writer<'a> {
+    /// Rows that are `inseparable` come from one source record, and so cannot be tried again in smaller sets.
+    pub async fn write(self, indices: &[usize], inseparable: bool) -> Result<(), Refusal> {
+        if let Some(columns) = self.copyable(indices) {
+            return Ok(self.copy(indices, &columns).await?);
+        }
+        let at_once = if inseparable && self.target.is_ordered { 1 } else { usize::MAX };
+        for Segment { deletes, puts, hidden } in self.segments(indices).await? {
+            if !hidden.is_empty() {
+                let suspects = self.refusable(&hidden, true).await?;
+                if !suspects.is_empty() {
+                    return Err(Refusal::Suspects(suspects));
+                }
+            }
+            for deletes in deletes.chunks(at_once) {
+                self.run_in_order(self.delete(deletes)).await?;
+            }
+            // The defaults behind a view apply only to columns that a statement leaves out.
+            let is_alike = |a: &State, b: &State| {
+                !self.target.table.is_view() || a.cells.iter().zip(&*b.cells).all(|(a, b)| (*a == Cell::Missing) == (*b == Cell::Missing))
+            };
+            for puts in puts.chunk_by(is_alike).flat_map(|alike| alike.chunks(at_once)) {
+                self.run_in_order(if self.target.mode == Mode::Update { self.update(puts) } else { self.insert(puts) }).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn segments(self, indices: &[usize]) -> Result<Vec<Segment<'a>>, Failure> {
+        if !self.target.mode.changes_rows() && !indices.iter().any(|&index| self.rows.rows[index].deletes) {
+            return Ok(vec![Segment { puts: self.states(indices), ..Segment::default() }]);
+        }
+        Ok(self.fold(indices, &self.standings(indices).await?))
+    }
+
+    fn states(self, indices: &[usize]) -> Vec<State<'a>> {
+        indices.iter().map(|&index| State { index, cells: Cow::Borrowed(self.rows.cells(index)), follows_delete: false }).collect()
+    }
+
+    async fn run(self, statement: Statement<'_>) -> Result<Vec<Row>, Failure> {
+        self.session.query(&statement.sql, &statement.parameters, statement.plan).await
+    }
+
+    /// Where order matters, an UPDATE or DELETE returns the numbers of its rows, since the planner is free to reorder.
+    async fn run_in_order(self, statement: Statement<'_>) -> Result<(), Refusal> {
+        let done = self.run(statement).await?;
+        if done.iter().map(|row| row.get::<_, i64>(0)).is_sorted() { Ok(()) } else { Err(Refusal::Suspects(Vec::new())) }
+    }
+}

@@ -1,0 +1,118 @@
+//! Rows as the relation `s` of a statement: one array a column, as parameters, cast by the server.
+//!
+//! In `s`, `n` numbers the rows, `c0` is the value for column 0, and `h0` tells whether the row has one.
+
+use tokio_postgres::types::Type;
+
+use super::Writer;
+use super::fold::State;
+use crate::catalog::Kind;
+use crate::connect::{Parameter, Plan};
+use crate::encode::{Cell, Reading};
+use crate::name::{joined, list};
+use crate::target::Target;
+
+pub(super) struct Statement<'a> {
+    pub sql: String,
+    pub parameters: Vec<Parameter<'a>>,
+    pub plan: Plan,
+}
+
+/// Which of the rows have a value, or a null, for a column.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Filled {
+    None,
+    Some,
+    All,
+}
+
+pub(super) struct Source<'a> {
+    pub filled: Vec<Filled>,
+    target: &'a Target,
+    with: String,
+    parameters: Vec<Parameter<'a>>,
+}
+
+impl<'a> Writer<'a> {
+    /// Columns that are not `wanted` count as filled by no row.
+    pub(super) fn source(self, states: &[State], wanted: impl Fn(usize) -> bool) -> Source<'a> {
+        let follows_delete: Vec<_> = states.iter().map(|state| state.follows_delete).collect();
+        let mut parameters: Vec<Parameter> = vec![(Box::new(follows_delete), Type::BOOL_ARRAY)];
+        let (mut inputs, mut outputs) = (vec!["follows_delete".to_owned()], vec!["n, follows_delete".to_owned()]);
+        let mut filled = Vec::new();
+        for (at, column) in self.target.table.columns.iter().enumerate() {
+            let cells = || states.iter().map(|state| state.cells[at]);
+            let count = if wanted(at) { cells().filter(|&cell| cell != Cell::Missing).count() } else { 0 };
+            filled.push(if count == 0 { Filled::None } else if count < states.len() { Filled::Some } else { Filled::All });
+            if count == 0 {
+                continue;
+            }
+            parameters.push((Box::new(cells().map(|cell| self.rows.text(cell)).collect::<Vec<_>>()), Type::TEXT_ARRAY));
+            inputs.push(format!("t{at}"));
+            let mut value = format!("t{at}");
+            if cells().any(|cell| cell.reading() == Some(Reading::Zoned)) {
+                // A time with no zone reads the same either way, and must not move if it lies in a gap of summer time.
+                value = format!(
+                    "(CASE {value}::timestamptz WHEN {value}::timestamp::timestamptz THEN {value}::timestamp \
+                     ELSE {value}::timestamptz::timestamp END)"
+                );
+            }
+            let collate = column.loose_collation.as_ref().map_or(String::new(), |collation| format!(" COLLATE {collation}"));
+            outputs.push(format!("{value}::{}{collate} AS c{at}", column.r#type.cast));
+            if count < states.len() {
+                parameters.push((Box::new(cells().map(|cell| cell != Cell::Missing).collect::<Vec<_>>()), Type::BOOL_ARRAY));
+                inputs.push(format!("h{at}"));
+                outputs.push(format!("h{at}"));
+            }
+        }
+        let arrays = list((1..=parameters.len()).map(|number| format!("${number}")));
+        let with = format!("WITH s AS (SELECT {} FROM unnest({arrays}) WITH ORDINALITY u ({}, n))", list(outputs), list(inputs));
+        Source { filled, target: self.target, with, parameters }
+    }
+}
+
+impl<'a> Source<'a> {
+    pub fn statement(self, sql: &str, plan: Plan) -> Statement<'a> {
+        Statement { sql: format!("{} {sql}", self.with), parameters: self.parameters, plan }
+    }
+
+    /// The row's value for a column, and `otherwise` where it has none.
+    pub fn value(&self, column: usize, otherwise: &str) -> String {
+        match self.filled[column] {
+            Filled::None => otherwise.into(),
+            Filled::Some => format!("CASE WHEN s.h{column} THEN s.c{column} ELSE {otherwise} END"),
+            Filled::All => format!("s.c{column}"),
+        }
+    }
+
+    pub fn default(&self, column: usize) -> String {
+        let column = &self.target.table.columns[column];
+        format!("({})::{}", column.default.as_deref().unwrap_or("NULL"), column.r#type.cast)
+    }
+
+    /// What the joined row `stored` has in a column, and `otherwise` if there is no such row.
+    pub fn stored(&self, column: usize, otherwise: &str) -> String {
+        format!("CASE WHEN stored.found THEN stored.c{column} ELSE {otherwise} END")
+    }
+
+    /// Joins `stored`, the row that the table has for each key.
+    pub fn join_stored(&self) -> String {
+        let table = &self.target.table;
+        let columns = list(table.columns.iter().enumerate().map(|(at, column)| format!("t.{} AS c{at}", column.name)));
+        let same_key = self.same_key(false);
+        format!("LEFT JOIN LATERAL (SELECT true AS found, {columns} FROM {} t WHERE {same_key} LIMIT 1) stored ON NOT s.follows_delete", table.sql())
+    }
+
+    /// Matches the table's row `t` to `s`. `one_by_one` spells that so that the planner can neither hash nor merge.
+    pub fn same_key(&self, one_by_one: bool) -> String {
+        let equalities = self.target.key.iter().map(|&at| {
+            let column = &self.target.table.columns[at];
+            if one_by_one && !matches!(column.r#type.kind, Kind::Array { .. }) {
+                format!("t.{} = ANY (ARRAY[s.c{at}])", column.name)
+            } else {
+                format!("t.{} = s.c{at}", column.name)
+            }
+        });
+        joined(equalities, " AND ")
+    }
+}

@@ -1,0 +1,104 @@
+//! The INSERT, UPDATE and DELETE statements.
+
+use super::Writer;
+use super::fold::State;
+use super::source::{Filled, Source, Statement};
+use crate::connect::Plan;
+use crate::name::list;
+use crate::settings::Mode;
+
+impl<'a> Writer<'a> {
+    pub(super) fn insert(self, states: &[State]) -> Statement<'a> {
+        let (target, table) = (self.target, &self.target.table);
+        let source = self.source(states, |_| true);
+        let carries_over = |at: usize| source.filled[at] != Filled::All && self.is_judged_before_conflict(at);
+        let listed: Vec<_> = (0..table.columns.len()).filter(|&at| source.filled[at] != Filled::None || carries_over(at)).collect();
+        let values = listed.iter().map(|&at| {
+            let default = source.default(at);
+            source.value(at, &if carries_over(at) { source.stored(at, &default) } else { default })
+        });
+        let joins = target.version.is_some() || listed.iter().any(|&at| carries_over(at));
+        let key = list(target.key.iter().map(|&at| &table.columns[at].name));
+        let assignments = if target.mode == Mode::Upsert { self.assignments_on_conflict(&source) } else { String::new() };
+        let on_conflict = match target.mode {
+            Mode::Insert => String::new(),
+            _ if key.is_empty() => "ON CONFLICT DO NOTHING".into(),
+            _ if assignments.is_empty() => format!("ON CONFLICT ({key}) DO NOTHING"),
+            _ => {
+                let version = target.version.map(|at| &table.columns[at].name);
+                let guard = version.map_or(String::new(), |name| format!("WHERE (t.{name} > excluded.{name}) IS NOT TRUE"));
+                format!("ON CONFLICT ({key}) DO UPDATE SET {assignments} {guard}")
+            }
+        };
+        let sql = format!(
+            "INSERT INTO {} AS t ({}) OVERRIDING SYSTEM VALUE SELECT {} FROM s {} {} ORDER BY s.n {on_conflict}",
+            table.sql(),
+            list(listed.iter().map(|&at| &table.columns[at].name)),
+            list(values),
+            if joins { source.join_stored() } else { String::new() },
+            target.version.map_or(String::new(), |at| format!("WHERE (stored.c{at} > s.c{at}) IS NOT TRUE")),
+        );
+        let plan = if joins || source.filled.contains(&Filled::Some) { Plan::Fresh } else { Plan::Cached };
+        source.statement(&sql, plan)
+    }
+
+    /// An upsert checks the row that it proposes before it looks for a conflict, so these columns need their stored
+    /// values in it. That also spares a serial column's sequence.
+    fn is_judged_before_conflict(self, at: usize) -> bool {
+        let (target, table) = (self.target, &self.target.table);
+        let column = &table.columns[at];
+        let is_judged = target.is_watched
+            || column.not_null && column.default.is_none()
+            || column.is_numbered_by_sequence()
+            || column.r#type.is_domain
+            || table.generating_columns.contains(&column.number)
+            || table.checks.iter().any(|check| check.columns.contains(&column.number));
+        is_judged && target.mode == Mode::Upsert && !target.resets[at] && !column.is_generated && column.identity.is_none()
+    }
+
+    /// The columns that these rows change in a row that exists.
+    fn changed(self, source: &Source) -> Vec<usize> {
+        let (target, columns) = (self.target, &self.target.table.columns);
+        let can_change = |at: usize| !target.key.contains(&at) && columns[at].identity != Some('a');
+        (0..columns.len()).filter(|&at| can_change(at) && (source.filled[at] != Filled::None || target.resets[at])).collect()
+    }
+
+    fn assignments_on_conflict(self, source: &Source) -> String {
+        let (target, columns) = (self.target, &self.target.table.columns);
+        list(self.changed(source).into_iter().map(|at| {
+            let name = &columns[at].name;
+            if source.filled[at] == Filled::All || target.resets[at] {
+                return format!("{name} = excluded.{name}");
+            }
+            // What the row holds now may be newer than what this statement's snapshot saw.
+            let key = list(target.key.iter().map(|&at| format!("excluded.{}", columns[at].name)));
+            let lacking = format!("SELECT {} FROM s WHERE NOT s.h{at}", list(target.key.iter().map(|at| format!("s.c{at}"))));
+            format!("{name} = CASE WHEN ({key}) IN ({lacking}) THEN t.{name} ELSE excluded.{name} END")
+        }))
+    }
+
+    pub(super) fn update(self, states: &[State]) -> Statement<'a> {
+        let (target, table) = (self.target, &self.target.table);
+        let source = self.source(states, |_| true);
+        let assignments = list(self.changed(&source).into_iter().map(|at| {
+            let name = &table.columns[at].name;
+            format!("{name} = {}", source.value(at, &if target.resets[at] { source.default(at) } else { format!("t.{name}") }))
+        }));
+        let guard = target.version.map_or(String::new(), |at| format!("AND (t.{} > s.c{at}) IS NOT TRUE", table.columns[at].name));
+        let sql = match assignments.as_str() {
+            "" => "SELECT WHERE false".into(),
+            _ => format!("UPDATE {} t SET {assignments} FROM s WHERE {} {guard} {}", table.sql(), source.same_key(target.is_ordered), self.returning()),
+        };
+        source.statement(&sql, Plan::Fresh)
+    }
+
+    pub(super) fn delete(self, states: &[State]) -> Statement<'a> {
+        let source = self.source(states, |at| self.target.key.contains(&at));
+        let same_key = source.same_key(self.target.is_ordered);
+        source.statement(&format!("DELETE FROM {} t USING s WHERE {same_key} {}", self.target.table.sql(), self.returning()), Plan::Fresh)
+    }
+
+    fn returning(self) -> &'static str {
+        if self.target.is_ordered && !self.target.table.has_rules { "RETURNING s.n" } else { "" }
+    }
+}
