@@ -1,1 +1,137 @@
-fn main(){}
+//! The `headrace` binary: its arguments, its log and its exit status.
+
+mod commands;
+mod connector;
+mod definition;
+mod demo;
+mod http;
+mod table;
+
+use std::io::IsTerminal;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::definition::Invalid;
+
+/// Moves records from Kafka to PostgreSQL, through sandboxed WASM transforms, exactly once.
+#[derive(Parser)]
+#[command(version, after_help = "Exit status: 0 done, 1 failed while running, 2 bad usage or definition.")]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// The least important lines to log: error, warn, info or debug
+    #[arg(long, global = true, env = "HEADRACE_LOG_LEVEL", default_value = "info", value_name = "LEVEL")]
+    log_level: LevelFilter,
+    /// How to write the log, which goes to standard error
+    #[arg(long, global = true, env = "HEADRACE_LOG_FORMAT", default_value = "text", value_name = "FORMAT")]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show the whole job with no set-up, in DATABASE_URL or else a private PostgreSQL
+    Demo {
+        /// How long to send orders for
+        #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u64).range(1..=86_400))]
+        seconds: u64,
+    },
+    /// Run connectors until SIGTERM or SIGINT
+    Run {
+        /// Connector files, or folders of them
+        #[arg(default_value = "connectors", value_name = "PATH")]
+        paths: Vec<PathBuf>,
+        /// Where to serve /metrics, /health and /ready
+        #[arg(long, default_value = "127.0.0.1:8083", value_name = "ADDR", value_parser = http::address)]
+        listen: SocketAddr,
+        /// Stop once everything that was in the topics at the start is settled
+        #[arg(long)]
+        exit_at_end: bool,
+    },
+    /// Find what would keep connectors from running, and write nothing
+    Check {
+        /// Connector files, or folders of them
+        #[arg(default_value = "connectors", value_name = "PATH")]
+        paths: Vec<PathBuf>,
+        /// Check only the files and plugins, and connect to nothing
+        #[arg(long)]
+        offline: bool,
+    },
+    /// Show a connector's offsets in the database and in Kafka, or set both
+    Offsets {
+        /// A connector file
+        file: PathBuf,
+        /// Where to go on from; the connector must not be running
+        #[arg(long, value_name = "TO")]
+        reset: Option<commands::offsets::Reset>,
+    },
+    /// Work on transforms
+    #[command(subcommand)]
+    Plugin(PluginCommand),
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Subcommand)]
+enum PluginCommand {
+    /// Build the Rust transform in a folder to plugin.wasm in that folder
+    Build {
+        #[arg(default_value = ".")]
+        dir: PathBuf,
+    },
+}
+
+/// In order of precedence.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Exit {
+    Done = 0,
+    Failed = 1,
+    Invalid = 2,
+}
+
+fn start_log(level: LevelFilter, format: LogFormat) {
+    // Libraries stay silent: theirs may quote records, and what matters in them comes back as a fault.
+    let ours = tracing_subscriber::registry().with(Targets::new().with_target("headrace", level));
+    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);
+    match format {
+        LogFormat::Text => ours.with(lines.with_ansi(std::io::stderr().is_terminal())).init(),
+        LogFormat::Json => ours.with(lines.json().flatten_event(true)).init(),
+    }
+}
+
+async fn execute(command: Command) -> anyhow::Result<Exit> {
+    match command {
+        Command::Demo { seconds } => demo::run(seconds).await,
+        Command::Run { paths, listen, exit_at_end } => commands::run::run(&paths, listen, exit_at_end).await,
+        Command::Check { paths, offline } => commands::check::run(&paths, offline).await,
+        Command::Offsets { file, reset } => commands::offsets::run(&file, reset).await,
+        Command::Plugin(PluginCommand::Build { dir }) => commands::plugin::build(&dir),
+        Command::Completions { shell } => {
+            clap_complete::generate(shell, &mut Arguments::command(), "headrace", &mut std::io::stdout());
+            Ok(Exit::Done)
+        }
+    }
+}
+
+#[tokio::main]
+async fn main() {
+    let Arguments { command, log_level, log_format } = Arguments::parse();
+    let is_demo = matches!(command, Command::Demo { .. });
+    start_log(if is_demo && log_level == LevelFilter::INFO { LevelFilter::ERROR } else { log_level }, log_format);
+    let exit = execute(command).await.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        if error.is::<Invalid>() { Exit::Invalid } else { Exit::Failed }
+    });
+    // The runtime would wait for threads that are still asking a broker that is gone.
+    std::process::exit(exit as i32)
+}

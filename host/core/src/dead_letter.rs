@@ -1,6 +1,7 @@
 //! Bad records: why they are bad, and where they go.
 
 use std::fmt;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 
@@ -50,7 +51,8 @@ impl Cause {
     }
 
     pub fn in_full(&self) -> String {
-        let mut full = self.detail.as_ref().map_or(self.summary.clone(), |detail| format!("{}: {detail}", self.summary));
+        let mut full =
+            self.detail.as_ref().map_or(self.summary.clone(), |detail| format!("{}: {detail}", self.summary));
         full.truncate(full.floor_char_boundary(Self::MAX_BYTES));
         full
     }
@@ -79,7 +81,7 @@ pub trait DeadLetterStore: Send + Sync {
 
 /// What a connector does with a bad record.
 pub enum BadRecords {
-    Store(Box<dyn DeadLetterStore>),
+    Store(Arc<dyn DeadLetterStore>),
     /// Hands it to the sink, for the transaction that holds its neighbours.
     StoreInSink,
     Skip,

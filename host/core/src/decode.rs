@@ -11,7 +11,8 @@ impl Batch {
         self.results.reserve(self.sources.len());
         for (origin, source) in self.sources.iter().enumerate() {
             let key = self.read(source.key, formats.key).map_err(|why| (Stage::Key, format!("the key {why}")));
-            let value = self.read(source.value, formats.value).map_err(|why| (Stage::Value, format!("the value {why}")));
+            let value =
+                self.read(source.value, formats.value).map_err(|why| (Stage::Value, format!("the value {why}")));
             match (key, value) {
                 (Ok(key), Ok(value)) => self.results.push(Entry { key, value, ..*source }),
                 (Err((stage, why)), _) | (_, Err((stage, why))) => {

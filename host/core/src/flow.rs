@@ -127,7 +127,8 @@ async fn write(
                 next.as_ref().is_ok_and(|next| total + weight(&pipeline, next) <= limits.bytes.0)
             };
             let next = prepared.as_mut().next_if(fits);
-            let next = if limits.linger.0.is_zero() { next.now_or_never() } else { timeout_at(deadline, next).await.ok() };
+            let next =
+                if limits.linger.0.is_zero() { next.now_or_never() } else { timeout_at(deadline, next).await.ok() };
             let Some(Some(Ok(next))) = next else { break };
             total += weight(&pipeline, &next);
             gathered.push(next);

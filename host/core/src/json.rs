@@ -100,7 +100,8 @@ mod tests {
     #[test]
     fn fields_keep_their_spelling() {
         let mut found = Vec::new();
-        fields(r#" {"\u0061": 1.50e0 , "b":{"c": [ 1 ]}} "#, |name, json| found.push(format!("{name}={json}"))).unwrap();
+        fields(r#" {"\u0061": 1.50e0 , "b":{"c": [ 1 ]}} "#, |name, json| found.push(format!("{name}={json}")))
+            .unwrap();
         assert_eq!(found, ["a=1.50e0", r#"b={"c": [ 1 ]}"#]);
     }
 

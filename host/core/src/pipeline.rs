@@ -10,8 +10,8 @@ use crate::isolate::write_around_bad_records;
 use crate::metrics::ConnectorMetrics;
 use crate::settings::{BatchLimits, Formats};
 use crate::{
-    BadRecords, Batch, Cause, DeadLetter, Fault, Fence, Positions, Record, Screened, Sink, Stage,
-    Throttle, Token, Transform,
+    BadRecords, Batch, Cause, DeadLetter, Fault, Fence, Positions, Record, Screened, Sink, Stage, Throttle, Token,
+    Transform,
 };
 
 /// All that the tasks of one connector share.
@@ -99,7 +99,8 @@ impl Pipeline {
             wanted[index] = false;
             if let Screened::Bad(cause) = screened {
                 bad.entry(origins[index]).or_insert((Stage::Sink, cause));
-                wanted[origins.partition_point(|&o| o < origins[index])..origins.partition_point(|&o| o <= origins[index])]
+                wanted[origins.partition_point(|&o| o < origins[index])
+                    ..origins.partition_point(|&o| o <= origins[index])]
                     .fill(false);
             }
         }

@@ -28,7 +28,9 @@ impl Backoff {
     /// The wait before the next try. An outage that outlasts `give_up_after` becomes a matter for an operator.
     pub fn after(&mut self, fault: &mut Fault) -> Duration {
         let lasted = self.since.get_or_insert_with(Instant::now).elapsed();
-        if let Some(limit) = self.retry.give_up_after.filter(|limit| lasted >= limit.0 && fault.kind == FaultKind::Transient) {
+        if let Some(limit) =
+            self.retry.give_up_after.filter(|limit| lasted >= limit.0 && fault.kind == FaultKind::Transient)
+        {
             fault.kind = FaultKind::Operator;
             fault.message = format!("still failing after {limit}: {}", fault.message);
         }
@@ -46,7 +48,8 @@ mod tests {
 
     #[test]
     fn waits_double_up_to_the_maximum_and_start_again_after_a_success() {
-        let mut backoff = Backoff::new(Retry { initial: Period::seconds(4), max: Period::seconds(20), give_up_after: None });
+        let mut backoff =
+            Backoff::new(Retry { initial: Period::seconds(4), max: Period::seconds(20), give_up_after: None });
         for expected in [4.0, 8.0, 16.0, 20.0, 20.0] {
             let wait = backoff.after(&mut Fault::transient("down")).as_secs_f64();
             assert!((expected * 0.75..=expected).contains(&wait), "{wait} is not near {expected}");

@@ -106,7 +106,8 @@ impl Default for Retry {
 
 /// "; did you mean `x`?" if one of the `candidates` is a likely meaning of `word`, and else nothing.
 pub fn suggestion<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
-    let scored = candidates.into_iter().map(|known| (strsim::jaro_winkler(&word.to_lowercase(), &known.to_lowercase()), known));
+    let scored =
+        candidates.into_iter().map(|known| (strsim::jaro_winkler(&word.to_lowercase(), &known.to_lowercase()), known));
     let best = scored.filter(|&(score, _)| score > 0.82).max_by(|a, b| a.0.total_cmp(&b.0));
     best.map_or(String::new(), |(_, known)| format!("; did you mean `{known}`?"))
 }

@@ -56,7 +56,10 @@ pub enum Screened {
 #[derive(Debug)]
 pub enum WriteError {
     /// These records cannot be written together. If they come from one source record, that one is bad.
-    Refused { cause: Cause, culprit: Culprit },
+    Refused {
+        cause: Cause,
+        culprit: Culprit,
+    },
     Fault(Fault),
 }
 

@@ -76,7 +76,9 @@ impl Status {
                     metrics::STATE.with_label_values(&[&self.connector, state.name()]).set((state == now).into());
                 }
                 match now {
-                    State::Standby => tracing::info!(connector = %self.connector, "standby: this host holds no partition"),
+                    State::Standby => {
+                        tracing::info!(connector = %self.connector, "standby: this host holds no partition")
+                    }
                     State::Retrying | State::Failed => {}
                     _ => tracing::info!(connector = %self.connector, "{}", now.name()),
                 }

@@ -77,7 +77,10 @@ impl Batch {
         let records: Vec<_> = self.results.iter().map(|entry| self.view(entry)).collect();
         let mut output = Output {
             inputs: &self.results,
-            buffer: Buffer { number: self.buffers.len() as u16, bytes: Vec::with_capacity(self.buffers[0].bytes.len()) },
+            buffer: Buffer {
+                number: self.buffers.len() as u16,
+                bytes: Vec::with_capacity(self.buffers[0].bytes.len()),
+            },
             topics: self.topics.clone(),
             results: Vec::with_capacity(records.len()),
             rejections: Vec::new(),

@@ -1,7 +1,7 @@
 //! Listens to a librdkafka client, and turns what it says into faults that name the cause.
 
-use std::sync::{Arc, Mutex};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use headrace_core::{Fault, Offset, Partition, Throttle};
@@ -88,11 +88,12 @@ pub(crate) fn classify(code: Code, message: String) -> Fault {
 impl ClientContext for Context {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         let connector = &self.connector;
-        let message = message.strip_prefix("[thrd:").and_then(|rest| rest.split_once("]: ")).map_or(message, |(_, rest)| rest);
+        let message =
+            message.strip_prefix("[thrd:").and_then(|rest| rest.split_once("]: ")).map_or(message, |(_, rest)| rest);
         if facility == "FAIL" {
             let mut complaint = self.complaint.lock().unwrap();
             // An error event about the same failure carries its code too.
-            if !complaint.as_ref().is_some_and(|(_, fault)| fault.message == message) {
+            if complaint.as_ref().is_none_or(|(_, fault)| fault.message != message) {
                 *complaint = Some((Instant::now(), Fault::transient(message).at("source.kafka.brokers")));
             }
         }
@@ -138,7 +139,9 @@ pub(crate) fn offset_of(element: &TopicPartitionListElem) -> KafkaResult<Option<
     Ok(if let rdkafka::Offset::Offset(offset) = element.offset() { Some(Offset(offset)) } else { None })
 }
 
-pub(crate) fn list<'a>(entries: impl IntoIterator<Item = (&'a Partition, rdkafka::Offset)>) -> KafkaResult<TopicPartitionList> {
+pub(crate) fn list<'a>(
+    entries: impl IntoIterator<Item = (&'a Partition, rdkafka::Offset)>,
+) -> KafkaResult<TopicPartitionList> {
     let mut list = TopicPartitionList::new();
     for (partition, offset) in entries {
         list.add_partition(&partition.topic, partition.number).set_offset(offset)?;

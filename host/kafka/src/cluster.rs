@@ -30,7 +30,7 @@ pub(crate) struct Cluster {
 
 impl Cluster {
     pub fn new(connector: &str, settings: &KafkaSettings) -> Result<Self, Fault> {
-        let group = settings.group.clone().unwrap_or_else(|| format!("connect-{connector}"));
+        let group = settings.group(connector);
         let client = settings.consumer().set("group.id", &group).create_with_context(Context::new(connector));
         let client = client.map_err(|error| Fault::setting("source.kafka.properties", error.to_string()))?;
         Ok(Self { client: Arc::new(client), group })
@@ -64,7 +64,9 @@ impl Cluster {
                 let metadata = client.fetch_metadata(name.as_deref(), TIMEOUT)?;
                 for topic in metadata.topics().iter().filter(|topic| wanted(topic.name())) {
                     match topic.error().map(RDKafkaErrorCode::from) {
-                        None => partitions.extend(topic.partitions().iter().map(|p| Partition::new(topic.name(), p.id()))),
+                        None => {
+                            partitions.extend(topic.partitions().iter().map(|p| Partition::new(topic.name(), p.id())))
+                        }
                         Some(RDKafkaErrorCode::UnknownTopicOrPartition) => {}
                         Some(code) => return Err(KafkaError::MetadataFetch(code)),
                     }
@@ -87,9 +89,13 @@ impl Cluster {
     /// The client ids of the group's live members.
     pub async fn members(&self) -> Result<Vec<String>, Fault> {
         let group = self.group.clone();
-        self.ask("describe the consumer group", move |client| match describe::group_members(client.client(), &group, TIMEOUT) {
-            Err(KafkaError::AdminOp(RDKafkaErrorCode::GroupIdNotFound | RDKafkaErrorCode::UnsupportedFeature)) => Ok(Vec::new()),
-            members => members,
+        self.ask("describe the consumer group", move |client| {
+            match describe::group_members(client.client(), &group, TIMEOUT) {
+                Err(KafkaError::AdminOp(RDKafkaErrorCode::GroupIdNotFound | RDKafkaErrorCode::UnsupportedFeature)) => {
+                    Ok(Vec::new())
+                }
+                members => members,
+            }
         })
         .await
     }
@@ -101,13 +107,27 @@ impl Cluster {
             if !partitions.is_empty() {
                 let asked = list(partitions.iter().map(|partition| (partition, rdkafka::Offset::Invalid)))?;
                 for element in client.committed_offsets(asked, TIMEOUT)?.elements() {
-                    let commit = offset_of(&element)?.map(|offset| Commit { offset, metadata: element.metadata().into() });
+                    let commit =
+                        offset_of(&element)?.map(|offset| Commit { offset, metadata: element.metadata().into() });
                     commits.extend(commit.map(|commit| (partition_of(&element), commit)));
                 }
             }
             Ok(commits)
         })
         .await
+    }
+
+    /// The topics' ids, the group's commits, and the beginning and end of each partition.
+    pub async fn standing(
+        &self,
+        partitions: &[Partition],
+    ) -> Result<(TopicIds, BTreeMap<Partition, Commit>, Positions, Positions), Fault> {
+        tokio::try_join!(
+            self.topic_ids(partitions),
+            self.commits(partitions),
+            self.beginnings(partitions),
+            self.ends(partitions)
+        )
     }
 
     /// The oldest offset that each partition still holds.
@@ -126,9 +146,14 @@ impl Cluster {
         }
         let partitions = partitions.to_vec();
         self.ask("read the bounds of the partitions", move |client| {
-            let found = client.offsets_for_times(list(partitions.iter().map(|partition| (partition, which)))?, TIMEOUT)?;
+            let found =
+                client.offsets_for_times(list(partitions.iter().map(|partition| (partition, which)))?, TIMEOUT)?;
             let unknown = || KafkaError::MetadataFetch(RDKafkaErrorCode::OffsetNotAvailable);
-            found.elements().iter().map(|found| Ok((partition_of(found), offset_of(found)?.ok_or_else(unknown)?))).collect()
+            found
+                .elements()
+                .iter()
+                .map(|found| Ok((partition_of(found), offset_of(found)?.ok_or_else(unknown)?)))
+                .collect()
         })
         .await
     }

@@ -44,7 +44,10 @@ impl DeadLetterTopic {
 
     fn admin(&self) -> Result<(AdminClient<Context>, AdminOptions), Fault> {
         let admin = self.source.settings.client(&[]).create_with_context(self.context.twin());
-        Ok((admin.map_err(|error| Fault::operator(error.to_string()))?, AdminOptions::new().request_timeout(Some(TIMEOUT))))
+        Ok((
+            admin.map_err(|error| Fault::operator(error.to_string()))?,
+            AdminOptions::new().request_timeout(Some(TIMEOUT)),
+        ))
     }
 
     /// The configuration of those topics that this user may describe.
@@ -57,7 +60,9 @@ impl DeadLetterTopic {
         let described = admin.describe_configs(&resources, &options).await;
         let described = described.map_err(|error| self.context.fault("describe the topics", &error))?;
         let entries = described.into_iter().flatten().map(|topic| topic.entries);
-        Ok(entries.map(|entries| entries.into_iter().filter_map(|entry| Some((entry.name, entry.value?))).collect()).collect())
+        Ok(entries
+            .map(|entries| entries.into_iter().filter_map(|entry| Some((entry.name, entry.value?))).collect())
+            .collect())
     }
 
     async fn source_configs(&self) -> Result<Vec<TopicConfig>, Fault> {

@@ -64,7 +64,11 @@ fn request(
 }
 
 /// The id of each topic, in the order given. A topic that is created again has another.
-pub(crate) fn topic_ids(client: &Client<impl ClientContext>, topics: &[String], timeout: Duration) -> KafkaResult<Vec<String>> {
+pub(crate) fn topic_ids(
+    client: &Client<impl ClientContext>,
+    topics: &[String],
+    timeout: Duration,
+) -> KafkaResult<Vec<String>> {
     let names = topics.iter().map(|topic| CString::new(topic.as_str())).collect::<Result<Vec<_>, _>>()?;
     let mut pointers: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
     // SAFETY: the names outlive the calls that copy them, and the reply outlives every pointer into it.
@@ -75,7 +79,8 @@ pub(crate) fn topic_ids(client: &Client<impl ClientContext>, topics: &[String], 
             rd_kafka_TopicCollection_destroy(collection);
         })?;
         let mut count = 0;
-        let described = rd_kafka_DescribeTopics_result_topics(rd_kafka_event_DescribeTopics_result(reply.0), &mut count);
+        let described =
+            rd_kafka_DescribeTopics_result_topics(rd_kafka_event_DescribeTopics_result(reply.0), &mut count);
         (0..count)
             .map(|index| {
                 let topic = *described.add(index);
@@ -87,7 +92,11 @@ pub(crate) fn topic_ids(client: &Client<impl ClientContext>, topics: &[String], 
 }
 
 /// The client id of each live member of a group, under either group protocol.
-pub(crate) fn group_members(client: &Client<impl ClientContext>, group: &str, timeout: Duration) -> KafkaResult<Vec<String>> {
+pub(crate) fn group_members(
+    client: &Client<impl ClientContext>,
+    group: &str,
+    timeout: Duration,
+) -> KafkaResult<Vec<String>> {
     let group = CString::new(group)?;
     // SAFETY: as above.
     unsafe {
@@ -101,7 +110,9 @@ pub(crate) fn group_members(client: &Client<impl ClientContext>, group: &str, ti
         for group in (0..count).map(|index| *described.add(index)) {
             check_entry(rd_kafka_ConsumerGroupDescription_error(group))?;
             for index in 0..rd_kafka_ConsumerGroupDescription_member_count(group) {
-                members.push(owned(rd_kafka_MemberDescription_client_id(rd_kafka_ConsumerGroupDescription_member(group, index))));
+                members.push(owned(rd_kafka_MemberDescription_client_id(rd_kafka_ConsumerGroupDescription_member(
+                    group, index,
+                ))));
             }
         }
         Ok(members)

@@ -7,6 +7,7 @@ mod cluster;
 mod dead_letter_topic;
 mod describe;
 mod member;
+mod offsets;
 mod prefetch;
 mod resume;
 mod settings;
@@ -15,5 +16,6 @@ mod survey;
 mod task;
 
 pub use dead_letter_topic::DeadLetterTopic;
+pub use offsets::{PartitionOffsets, ResetTo};
 pub use settings::{KafkaSettings, TopicName};
 pub use source::{Extent, KafkaSource};

@@ -46,7 +46,11 @@ pub(crate) struct Member<'c> {
 }
 
 impl<'c> Member<'c> {
-    pub fn new(consumer: &'c BaseConsumer<Context>, mut topics: watch::Receiver<Vec<String>>, stop: CancellationToken) -> Self {
+    pub fn new(
+        consumer: &'c BaseConsumer<Context>,
+        mut topics: watch::Receiver<Vec<String>>,
+        stop: CancellationToken,
+    ) -> Self {
         topics.mark_changed();
         Self { consumer, prefetch: Prefetch::new(consumer), held: None, topics, stop }
     }
@@ -87,7 +91,7 @@ impl<'c> Member<'c> {
         let mut work = pin!(work);
         loop {
             self.poll(Duration::ZERO)?;
-            if let Ok(result) = Handle::current().block_on(tokio::time::timeout(TICK, &mut work)) {
+            if let Ok(result) = Handle::current().block_on(async { tokio::time::timeout(TICK, &mut work).await }) {
                 return Ok(result);
             }
         }
@@ -108,7 +112,11 @@ impl<'c> Member<'c> {
                 held.iter().try_for_each(|partition| self.prefetch.receive(partition))?;
                 // Any position that always exists will do until the seek.
                 partitions.set_all_offsets(Offset::End)?;
-                if cooperative { self.consumer.incremental_assign(&partitions) } else { self.consumer.assign(&partitions) }?;
+                if cooperative {
+                    self.consumer.incremental_assign(&partitions)
+                } else {
+                    self.consumer.assign(&partitions)
+                }?;
                 self.consumer.pause(&partitions)
             }
             Rebalance::Revoke(partitions) => {
@@ -129,7 +137,9 @@ impl<'c> Member<'c> {
             });
             match sought {
                 // librdkafka starts on new partitions only once earlier commits and stops are done.
-                Err(error) if error.rdkafka_error_code() == Some(RDKafkaErrorCode::State) && Instant::now() < deadline => {
+                Err(error)
+                    if error.rdkafka_error_code() == Some(RDKafkaErrorCode::State) && Instant::now() < deadline =>
+                {
                     self.poll(TICK / 10)?;
                 }
                 sought => return sought.map_err(self.fault("seek")).map_err(Interruption::Broken),
@@ -169,6 +179,6 @@ impl<'c> Member<'c> {
     }
 }
 
-fn offsets(positions: &Positions) -> KafkaResult<TopicPartitionList> {
+pub(crate) fn offsets(positions: &Positions) -> KafkaResult<TopicPartitionList> {
     list(positions.iter().map(|(partition, offset)| (partition, Offset::Offset(offset.0))))
 }

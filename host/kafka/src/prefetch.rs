@@ -32,7 +32,8 @@ impl<'c> Prefetch<'c> {
         let topic = CString::new(&*partition.topic)?;
         // SAFETY: forwarding takes references of its own, so the handle on the partition's queue can go.
         unsafe {
-            let source = rd_kafka_queue_get_partition(self.consumer.client().native_ptr(), topic.as_ptr(), partition.number);
+            let source =
+                rd_kafka_queue_get_partition(self.consumer.client().native_ptr(), topic.as_ptr(), partition.number);
             if source.is_null() {
                 return Err(KafkaError::MessageConsumption(RDKafkaErrorCode::UnknownPartition));
             }
@@ -115,7 +116,8 @@ impl Message<'_> {
                 for index in 0..rd_kafka_header_cnt(headers) {
                     let (mut name, mut value, mut length) = (ptr::null(), ptr::null(), 0);
                     rd_kafka_header_get_all(headers, index, &mut name, &mut value, &mut length);
-                    Header { name: &CStr::from_ptr(name).to_string_lossy(), value: self.bytes(value, length) }.pack(scratch);
+                    Header { name: &CStr::from_ptr(name).to_string_lossy(), value: self.bytes(value, length) }
+                        .pack(scratch);
                 }
             }
             let datum = |bytes| Datum { format: Format::Bytes, bytes };

@@ -13,7 +13,7 @@ pub(crate) static LOST: LazyLock<IntCounterVec> = LazyLock::new(|| {
     metrics::counter("headrace_offsets_lost_total", "Offsets that Kafka deleted before they were read.", &["connector"])
 });
 
-const CHOOSE: &str = "Stop the connector and choose where to go on, with `kafka-consumer-groups --reset-offsets`";
+const CHOOSE: &str = "Stop the connector and choose where to go on, with `headrace offsets FILE --reset`";
 
 /// The metadata of a commit whose offset is also in the sink's ledger.
 pub(crate) fn mark(topic_id: &str, offset: Offset) -> String {
@@ -52,14 +52,10 @@ pub(crate) async fn resume(
         Some(ledger) => ledger.claim(partitions, token).await?,
         None => BTreeMap::new(),
     };
-    let (topic_ids, commits, beginnings, ends) = tokio::try_join!(
-        cluster.topic_ids(partitions),
-        cluster.commits(partitions),
-        cluster.beginnings(partitions),
-        cluster.ends(partitions),
-    )?;
+    let (topic_ids, commits, beginnings, ends) = cluster.standing(partitions).await?;
 
-    let (mut positions, mut uncommitted, mut bookmarks, mut gaps) = (Positions::new(), Positions::new(), BTreeMap::new(), Vec::new());
+    let (mut positions, mut uncommitted, mut bookmarks, mut gaps) =
+        (Positions::new(), Positions::new(), BTreeMap::new(), Vec::new());
     for partition in partitions {
         let (topic_id, commit) = (&topic_ids[&*partition.topic], commits.get(partition));
         let (beginning, end) = (beginnings[partition], ends[partition]);
@@ -68,10 +64,7 @@ pub(crate) async fn resume(
             Some(_) => choose(commit, stored.get(partition), topic_id).map_err(undecided)?,
             None => reached.get(partition).copied().or(commit.map(|commit| commit.offset)),
         };
-        let position = known.unwrap_or(match start {
-            Start::Earliest => beginning,
-            Start::Latest => end,
-        });
+        let position = known.unwrap_or(start.between(beginning, end));
         if position > end {
             return Err(undecided(&format!("the next offset is {position}, but the partition ends at {end}")));
         }
@@ -95,7 +88,11 @@ pub(crate) async fn resume(
 }
 
 /// The position under exactly-once delivery; `None` if the partition is new to the group.
-fn choose(commit: Option<&Commit>, stored: Option<&Bookmark>, topic_id: &str) -> Result<Option<Offset>, &'static str> {
+pub(crate) fn choose(
+    commit: Option<&Commit>,
+    stored: Option<&Bookmark>,
+    topic_id: &str,
+) -> Result<Option<Offset>, &'static str> {
     match (commit, stored) {
         // Kafka Connect's, or an operator's reset.
         (Some(commit), _) if !commit.is_marked() => Ok(Some(commit.offset)),
@@ -116,7 +113,8 @@ mod tests {
         let commit = |metadata: &str| Commit { offset: Offset(50), metadata: metadata.into() };
         let (unmarked, marked, moved) = (commit(""), commit(&mark("id", Offset(50))), commit(&mark("id", Offset(150))));
         let row = |topic_id: &str| Bookmark { topic_id: topic_id.into(), offset: Offset(7) };
-        let chosen = |commit, row: Option<Bookmark>| choose(commit, row.as_ref(), "id").map(|at| at.map(|at| at.0)).ok();
+        let chosen =
+            |commit, row: Option<Bookmark>| choose(commit, row.as_ref(), "id").map(|at| at.map(|at| at.0)).ok();
 
         assert_eq!(chosen(Some(&unmarked), Some(row("old"))), Some(Some(50)));
         assert_eq!(chosen(Some(&moved), Some(row("id"))), Some(Some(50)));

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use headrace_core::Fault;
 use headrace_core::settings::suggestion;
+use headrace_core::{Fault, Offset};
 use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::BaseConsumer;
@@ -38,12 +38,12 @@ const COMMON_PROPERTIES: &str = "security.protocol sasl.mechanism sasl.username 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct KafkaSettings {
-    #[serde(default = "default_brokers")]
+    #[serde(default = "default_brokers", deserialize_with = "comma_separated")]
     pub brokers: String,
     #[serde(default)]
     pub topics: Vec<TopicName>,
     pub topic_pattern: Option<TopicPattern>,
-    pub group: Option<String>,
+    group: Option<String>,
     #[serde(default)]
     pub start: Start,
     #[serde(default)]
@@ -54,6 +54,10 @@ fn default_brokers() -> String {
     std::env::var("KAFKA_BROKERS").ok().filter(|brokers| !brokers.is_empty()).unwrap_or("localhost:9092".into())
 }
 
+fn comma_separated<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    Ok(Vec::<String>::deserialize(deserializer)?.join(","))
+}
+
 /// Where to begin in a partition for which the group has no offset.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -61,6 +65,15 @@ pub enum Start {
     #[default]
     Earliest,
     Latest,
+}
+
+impl Start {
+    pub(crate) fn between(self, beginning: Offset, end: Offset) -> Offset {
+        match self {
+            Self::Earliest => beginning,
+            Self::Latest => end,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Eq)]
@@ -120,7 +133,8 @@ impl KafkaSettings {
             }
         }
         for name in self.properties.keys() {
-            if let Some((_, remedy)) = REFUSED.iter().find(|(refused, _)| name.trim_start_matches("topic.") == *refused) {
+            if let Some((_, remedy)) = REFUSED.iter().find(|(refused, _)| name.trim_start_matches("topic.") == *refused)
+            {
                 return Err(Fault::setting(format!("properties.{name}"), format!("cannot be set here; {remedy}")));
             }
         }
@@ -135,6 +149,11 @@ impl KafkaSettings {
         }
     }
 
+    /// Kafka Connect's name by default, so that a connector that moves here resumes where it stopped.
+    pub fn group(&self, connector: &str) -> String {
+        self.group.clone().unwrap_or_else(|| format!("connect-{connector}"))
+    }
+
     pub(crate) fn property(&self, name: &str) -> Option<&str> {
         self.properties.get(name).map(ExposeSecret::expose_secret)
     }
@@ -142,8 +161,13 @@ impl KafkaSettings {
     /// `defaults`, and the user's properties over them.
     pub(crate) fn client(&self, defaults: &[(&str, &str)]) -> ClientConfig {
         let mut config = ClientConfig::new();
-        config.set_log_level(if self.property("debug").is_some() { RDKafkaLogLevel::Debug } else { RDKafkaLogLevel::Info });
-        let general = [("bootstrap.servers", &*self.brokers), ("client.id", CLIENT_ID), ("socket.keepalive.enable", "true")];
+        config.set_log_level(if self.property("debug").is_some() {
+            RDKafkaLogLevel::Debug
+        } else {
+            RDKafkaLogLevel::Info
+        });
+        let general =
+            [("bootstrap.servers", &*self.brokers), ("client.id", CLIENT_ID), ("socket.keepalive.enable", "true")];
         let given = self.properties.iter().map(|(name, value)| (name.as_str(), value.expose_secret()));
         for (name, value) in general.into_iter().chain(defaults.iter().copied()).chain(given) {
             config.set(name, value);
@@ -173,7 +197,8 @@ impl KafkaSettings {
         }
         // Under KIP-848 the broker decides these.
         if self.property("group.protocol") != Some("consumer") {
-            defaults.extend([("partition.assignment.strategy", "cooperative-sticky"), ("heartbeat.interval.ms", "1000")]);
+            defaults
+                .extend([("partition.assignment.strategy", "cooperative-sticky"), ("heartbeat.interval.ms", "1000")]);
         }
         self.client(&defaults)
     }

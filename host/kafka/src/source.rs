@@ -71,17 +71,27 @@ impl KafkaSource {
     /// The fault of naming topics that are not among these partitions.
     pub(crate) fn missing(&self, partitions: &[Partition]) -> Option<Fault> {
         let found = topics_of(partitions);
-        let missing: Vec<_> = self.settings.topics.iter().map(TopicName::as_str).filter(|t| !found.contains(t)).collect();
-        let message = format!("there is no topic {} at {}; create it, or correct the name", missing.join(" or "), self.settings.brokers);
+        let missing: Vec<_> =
+            self.settings.topics.iter().map(TopicName::as_str).filter(|t| !found.contains(t)).collect();
+        let message = format!(
+            "there is no topic {} at {}; create it, or correct the name",
+            missing.join(" or "),
+            self.settings.brokers
+        );
         (!missing.is_empty()).then(|| Fault::setting("source.kafka.topics", message))
     }
 
     /// Refuses a group that another program is using, since joining would take records away from it.
     async fn ensure_no_strangers(&self) -> Result<(), Fault> {
-        let is_ours = |client: &str| client.starts_with(CLIENT_ID) || Some(client) == self.settings.property("client.id");
-        let Some(stranger) = self.cluster.members().await?.into_iter().find(|client| !is_ours(client)) else { return Ok(()) };
+        let is_ours =
+            |client: &str| client.starts_with(CLIENT_ID) || Some(client) == self.settings.property("client.id");
+        let Some(stranger) = self.cluster.members().await?.into_iter().find(|client| !is_ours(client)) else {
+            return Ok(());
+        };
         let group = &self.cluster.group;
-        let message = format!("group {group} is in use by another program (client `{stranger}`); stop that, or name another group");
+        let message = format!(
+            "group {group} is in use by another program (client `{stranger}`); stop that, or name another group"
+        );
         Err(Fault::setting("source.kafka.group", message))
     }
 
@@ -127,7 +137,14 @@ impl KafkaSource {
     }
 
     /// Runs until `stop`, or until the extent is settled, and then drains, commits and leaves the group.
-    pub async fn run(self: Arc<Self>, pipeline: Arc<Pipeline>, status: Arc<Status>, retry: Retry, extent: Extent, stop: CancellationToken) {
+    pub async fn run(
+        self: Arc<Self>,
+        pipeline: Arc<Pipeline>,
+        status: Arc<Status>,
+        retry: Retry,
+        extent: Extent,
+        stop: CancellationToken,
+    ) {
         LOST.with_label_values(&[&self.connector]);
         let mut reporter = status.reporter(retry);
         let mut tasks = tokio::task::JoinSet::new();
@@ -136,8 +153,11 @@ impl KafkaSource {
                 tokio::time::sleep(reporter.fault(fault)).await;
             }
             for number in 0..self.settled.borrow().len() {
-                let (source, pipeline, reporter, stop) = (self.clone(), pipeline.clone(), status.reporter(retry), stop.clone());
-                tasks.spawn_blocking(move || Task { number, source, pipeline, reporter, stop, reached: Positions::new() }.run());
+                let (source, pipeline, reporter, stop) =
+                    (self.clone(), pipeline.clone(), status.reporter(retry), stop.clone());
+                tasks.spawn_blocking(move || {
+                    Task { number, source, pipeline, reporter, stop, reached: Positions::new() }.run()
+                });
             }
             reporter.well(State::Standby);
             tokio::select! {

@@ -26,12 +26,14 @@ struct LagSeries<'a> {
 
 impl LagSeries<'_> {
     fn show(&mut self, positions: &Positions, ends: &Positions) {
-        let labels = |partition: &Partition| [self.connector.into(), partition.topic.to_string(), partition.number.to_string()];
+        let labels =
+            |partition: &Partition| [self.connector.into(), partition.topic.to_string(), partition.number.to_string()];
         for gone in self.shown.iter().filter(|partition| !positions.contains_key(partition)) {
             _ = LAG.remove_label_values(&labels(gone));
         }
         for (partition, position) in positions {
-            LAG.with_label_values(&labels(partition)).set(ends.get(partition).map_or(0, |&end| position.until(end) as i64));
+            LAG.with_label_values(&labels(partition))
+                .set(ends.get(partition).map_or(0, |&end| position.until(end) as i64));
         }
         self.shown = positions.keys().cloned().collect();
     }
@@ -100,7 +102,9 @@ impl KafkaSource {
     /// The group's positions as Kafka has them.
     async fn committed(&self, partitions: &[Partition]) -> Result<Positions, Fault> {
         let mut positions = self.cluster.beginnings(partitions).await?;
-        positions.extend(self.cluster.commits(partitions).await?.into_iter().map(|(partition, commit)| (partition, commit.offset)));
+        positions.extend(
+            self.cluster.commits(partitions).await?.into_iter().map(|(partition, commit)| (partition, commit.offset)),
+        );
         Ok(positions)
     }
 
@@ -116,7 +120,8 @@ impl KafkaSource {
         loop {
             let (held, known) = self.held();
             if known && self.backlog() == 0 {
-                let elsewhere: Vec<_> = goal.keys().filter(|partition| !held.contains_key(partition)).cloned().collect();
+                let elsewhere: Vec<_> =
+                    goal.keys().filter(|partition| !held.contains_key(partition)).cloned().collect();
                 if elsewhere.is_empty() || self.settled_by_other_hosts(&elsewhere, &goal).await == Ok(true) {
                     return;
                 }

@@ -74,14 +74,16 @@ impl Task {
     fn serve(&mut self, member: &mut Member) -> Result<(), Fault> {
         let mut backoff = Duration::ZERO;
         loop {
-            let Err(interruption) = member.wait(sleep(std::mem::take(&mut backoff))).and_then(|()| self.stretch(member));
+            let Err(interruption) =
+                member.wait(sleep(std::mem::take(&mut backoff))).and_then(|()| self.stretch(member));
             match interruption {
                 Interruption::Stop => return Ok(()),
                 Interruption::Broken(fault) => return Err(fault),
                 Interruption::Fault(fault) => backoff = self.reporter.fault(fault),
                 Interruption::Rebalance => {
                     member.rebalance()?;
-                    self.reached.retain(|partition, _| member.held.as_ref().is_some_and(|held| held.contains(partition)));
+                    self.reached
+                        .retain(|partition, _| member.held.as_ref().is_some_and(|held| held.contains(partition)));
                     self.publish(None);
                 }
             }
@@ -100,7 +102,8 @@ impl Task {
             }
         }
         let source = &self.source;
-        let start = member.wait(resume(&source.cluster, &self.pipeline, source.settings.start, &held, &self.reached))??;
+        let start =
+            member.wait(resume(&source.cluster, &self.pipeline, source.settings.start, &held, &self.reached))??;
         let marks = self.pipeline.sink.ledger().map(|_| &start.topic_ids);
         if !start.uncommitted.is_empty() {
             member.commit(&start.uncommitted, marks, CommitMode::Sync)?;
@@ -165,12 +168,15 @@ impl Task {
         let mut batches: Vec<Option<Batch>> = (0..flow.lanes()).map(|_| None).collect();
         let mut headers = Vec::new();
         for run in messages.chunk_by(Message::is_from_the_partition_of) {
-            let Some((partition, position)) = run[0].partition().and_then(|p| read.get_mut(&p).map(|at| (p, at))) else {
+            let Some((partition, position)) = run[0].partition().and_then(|p| read.get_mut(&p).map(|at| (p, at)))
+            else {
                 continue;
             };
             let lane = flow.lane_of(&partition);
             for (index, message) in run.iter().enumerate() {
-                if let Some(full) = batches[lane].take_if(|batch| batch.bytes() + message.size() > self.pipeline.limits.bytes.0) {
+                if let Some(full) =
+                    batches[lane].take_if(|batch| batch.bytes() + message.size() > self.pipeline.limits.bytes.0)
+                {
                     flow.submit(lane, full);
                 }
                 let batch = batches[lane].get_or_insert_with(|| {
@@ -188,9 +194,15 @@ impl Task {
                     }
                     Some(RDKafkaErrorCode::PartitionEOF) => {}
                     None | Some(RDKafkaErrorCode::AutoOffsetReset) => {
-                        return Err(Interruption::Broken(Fault::transient(format!("{partition} no longer has offset {position}"))));
+                        return Err(Interruption::Broken(Fault::transient(format!(
+                            "{partition} no longer has offset {position}"
+                        ))));
                     }
-                    Some(code) => return Err(classify(code, format!("cannot read {partition} at offset {position}: {code}")).into()),
+                    Some(code) => {
+                        return Err(
+                            classify(code, format!("cannot read {partition} at offset {position}: {code}")).into()
+                        );
+                    }
                 }
             }
         }

@@ -26,7 +26,8 @@ impl From<tokio_postgres::Error> for Failure {
         }
         let message = error.source().map_or(error.to_string(), |source| format!("{error}: {source}"));
         let lasting = ["invalid configuration", "authentication error", "error performing TLS handshake"];
-        let is_broken_line = std::iter::successors(error.source(), |&error| error.source()).any(|e| e.is::<std::io::Error>());
+        let is_broken_line =
+            std::iter::successors(error.source(), |&error| error.source()).any(|e| e.is::<std::io::Error>());
         let is_lasting = lasting.iter().any(|start| message.starts_with(start)) && !is_broken_line;
         Self::Fault(if is_lasting { Fault::operator(message) } else { Fault::transient(message) })
     }

@@ -90,7 +90,11 @@ impl NewColumns {
     }
 
     /// Takes all of a record's fields, or none. `existing` counts the columns that the table has.
-    pub fn admit<'a>(&mut self, fields: impl Iterator<Item = (&'a str, &'a str)>, existing: usize) -> Result<(), Cause> {
+    pub fn admit<'a>(
+        &mut self,
+        fields: impl Iterator<Item = (&'a str, &'a str)>,
+        existing: usize,
+    ) -> Result<(), Cause> {
         let before = self.0.len();
         let admitted = fields.filter(|&(_, json)| json != "null").try_for_each(|(field, json)| {
             let at = self.position(field).unwrap_or(self.0.len());
@@ -116,7 +120,10 @@ impl NewColumns {
 
     /// A host that loses the race to add a column finds it there, and uses it.
     pub fn add_to(&self, table: &str) -> String {
-        format!("ALTER TABLE {table} {}", list(self.definitions(|_| false).map(|column| format!("ADD IF NOT EXISTS {column}"))))
+        format!(
+            "ALTER TABLE {table} {}",
+            list(self.definitions(|_| false).map(|column| format!("ADD IF NOT EXISTS {column}")))
+        )
     }
 }
 
@@ -126,7 +133,11 @@ pub(crate) fn in_turn(table: &str, create: &str) -> String {
 }
 
 /// `None` if these records say too little.
-pub(crate) fn create_table<'a>(table: &str, records: impl Iterator<Item = &'a Record<'a>>, settings: &PostgresSettings) -> Option<String> {
+pub(crate) fn create_table<'a>(
+    table: &str,
+    records: impl Iterator<Item = &'a Record<'a>>,
+    settings: &PostgresSettings,
+) -> Option<String> {
     let mut columns = NewColumns::default();
     for name in settings.key.iter().chain(settings.columns.keys()).chain(&settings.version_column) {
         if !columns.0.iter().any(|(known, _)| known == name) {
@@ -134,7 +145,8 @@ pub(crate) fn create_table<'a>(table: &str, records: impl Iterator<Item = &'a Re
         }
     }
     let named = columns.0.len();
-    let is_read = |field: &str| settings.columns.values().any(|origin| matches!(origin, Origin::Value(path) if path == &[field]));
+    let is_read =
+        |field: &str| settings.columns.values().any(|origin| matches!(origin, Origin::Value(path) if path == &[field]));
     for record in records.filter(|record| record.value.is_some()) {
         let mut fields = Vec::new();
         if let Some(value) = record.value.filter(|value| value.format == Format::Json).and_then(object) {
@@ -146,7 +158,8 @@ pub(crate) fn create_table<'a>(table: &str, records: impl Iterator<Item = &'a Re
             let name = &columns.0[at].0;
             let origin = match settings.columns.get(name) {
                 None if at < settings.key.len() && settings.key_from == KeyFrom::RecordKey => {
-                    let is_object = record.key.filter(|key| key.format == Format::Json || settings.key.len() > 1).and_then(object);
+                    let is_object =
+                        record.key.filter(|key| key.format == Format::Json || settings.key.len() > 1).and_then(object);
                     Some(&Origin::Key(is_object.map(|_| name.as_str().to_owned()).into_iter().collect()))
                 }
                 origin => origin,
@@ -161,7 +174,9 @@ pub(crate) fn create_table<'a>(table: &str, records: impl Iterator<Item = &'a Re
     if columns.is_empty() || columns.0.iter().any(|(name, guess)| guess.is_none() && is_needed(name)) {
         return None;
     }
-    let counts = |name: &Name| settings.key.contains(name) || matches!(settings.columns.get(name), Some(Origin::Partition | Origin::Offset));
+    let counts = |name: &Name| {
+        settings.key.contains(name) || matches!(settings.columns.get(name), Some(Origin::Partition | Origin::Offset))
+    };
     let key = (!settings.key.is_empty()).then(|| format!("PRIMARY KEY ({})", list(&settings.key)));
     Some(format!("CREATE TABLE IF NOT EXISTS {table} ({})", list(columns.definitions(counts).chain(key))))
 }

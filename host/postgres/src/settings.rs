@@ -162,14 +162,29 @@ impl PostgresSettings {
         self.table_for("t").map_err(|fault| fault.at("table"))?;
         let (changes_rows, pool) = (self.mode.changes_rows(), self.pool);
         let faults = [
-            (self.table.contains("${topic}"), "table", "write the topic as {topic}, with no $"),
             (self.deletes() && self.key_from == KeyFrom::Value, "on_tombstone", "delete needs `key_from: record_key`"),
             (self.version_column.is_some() && !changes_rows, "version_column", "needs `mode: upsert` or `update`"),
-            (self.create_table && self.mode == Mode::Update, "create_table", "update never fills a new table; use upsert"),
-            (self.create_table && self.needs_key() && self.key.is_empty(), "create_table", "name the new table's `key`"),
-            (self.key.iter().enumerate().any(|(at, name)| self.key[..at].contains(name)), "key", "names a column twice"),
+            (
+                self.create_table && self.mode == Mode::Update,
+                "create_table",
+                "update never fills a new table; use upsert",
+            ),
+            (
+                self.create_table && self.needs_key() && self.key.is_empty(),
+                "create_table",
+                "name the new table's `key`",
+            ),
+            (
+                self.key.iter().enumerate().any(|(at, name)| self.key[..at].contains(name)),
+                "key",
+                "names a column twice",
+            ),
             (self.time_zone.contains('\0'), "time_zone", "holds a NUL"),
-            (has_offset(&self.time_zone), "time_zone", "PostgreSQL reads an offset here with its sign reversed; name a zone, such as Europe/Berlin"),
+            (
+                has_offset(&self.time_zone),
+                "time_zone",
+                "PostgreSQL reads an offset here with its sign reversed; name a zone, such as Europe/Berlin",
+            ),
             (self.statement_timeout.0.as_millis() == 0, "statement_timeout", "must be at least 1ms"),
             (pool.max_size.get() > 10_000, "pool.max_size", "is more than 10000"),
             (pool.min_idle > pool.max_size.get(), "pool.min_idle", "is more than `max_size`"),

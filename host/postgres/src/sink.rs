@@ -75,6 +75,12 @@ impl PostgresSink {
         Session::new(&self.pool, &self.settings).await
     }
 
+    /// Runs SQL in a transaction of its own, and returns the rows as text, with nothing for NULL.
+    pub async fn query(&self, sql: &str) -> Result<Vec<Vec<String>>, Fault> {
+        let rows = self.session().await?.atomically(sql).await?;
+        Ok(rows.iter().map(|row| (0..row.len()).map(|at| row.get(at).unwrap_or_default().into()).collect()).collect())
+    }
+
     /// Finds all that would keep records of these topics from being written, and changes nothing.
     pub async fn check(&self, topics: &[&str]) -> Vec<Fault> {
         self.prepare(topics, Intent::Check).await.unwrap_or_else(|fault| vec![fault])
@@ -84,18 +90,28 @@ impl PostgresSink {
         let (settings, mut faults) = (&self.settings, Vec::new());
         let mut session = self.session().await?;
         match session.atomically("").await {
-            Err(failure) if failure.is(&SqlState::INVALID_PARAMETER_VALUE) => return Err(Fault::from(failure).at("sink.postgres.time_zone")),
+            Err(failure) if failure.is(&SqlState::INVALID_PARAMETER_VALUE) => {
+                return Err(Fault::from(failure).at("sink.postgres.time_zone"));
+            }
             outcome => outcome?,
         };
         self.targets.lock().unwrap().clear();
         let topics = if settings.has_table_for_each_topic() { topics } else { &[""] };
         let may_be_unused = settings.has_table_for_each_topic() && self.may_be_routed;
-        for name in topics.iter().filter_map(|topic| Some(settings.table_for(topic)).filter(|name| name.is_ok() || !may_be_unused)) {
+        for name in topics
+            .iter()
+            .filter_map(|topic| Some(settings.table_for(topic)).filter(|name| name.is_ok() || !may_be_unused))
+        {
             let name = name?;
             let table = qualified(settings.schema.as_ref(), &name);
             faults.extend(match self.load(&mut session, &name).await {
                 Ok(None) if settings.create_table => {
-                    let tried = try_ddl(&mut session, &in_turn(&table, &format!("CREATE TABLE IF NOT EXISTS {table} ()")), Intent::Check).await;
+                    let tried = try_ddl(
+                        &mut session,
+                        &in_turn(&table, &format!("CREATE TABLE IF NOT EXISTS {table} ()")),
+                        Intent::Check,
+                    )
+                    .await;
                     tried.err().map(|failure| Fault::from(failure).at("sink.postgres.create_table"))
                 }
                 Ok(None) if !may_be_unused => Some(missing(&table)),
@@ -134,7 +150,10 @@ impl PostgresSink {
         }
         let its_own = records.iter().filter(|record| self.settings.table_for(record.topic).as_ref() == Ok(name));
         let Some(create) = create_table(&table, its_own, &self.settings) else { return Ok(None) };
-        session.atomically(&in_turn(&table, &create)).await.map_err(|failure| Fault::from(failure).at("sink.postgres.create_table"))?;
+        session
+            .atomically(&in_turn(&table, &create))
+            .await
+            .map_err(|failure| Fault::from(failure).at("sink.postgres.create_table"))?;
         tracing::info!(connector = %self.connector, "ran {create:?}");
         self.load(&mut session, name).await
     }
@@ -156,7 +175,10 @@ impl PostgresSink {
     async fn try_begin(&self, session: &mut Session, rows: &Rows, fence: Option<Fence<'_>>) -> Result<bool, Fault> {
         // The swap lies outside the savepoint, so that a claim can tell which backend holds the offsets.
         let holds = rows.targets.iter().map(|target| target.table.hold());
-        let script = joined(fence.map(|fence| self.offsets.advance(fence)).into_iter().chain(holds).chain(["SAVEPOINT write".into()]), "; ");
+        let script = joined(
+            fence.map(|fence| self.offsets.advance(fence)).into_iter().chain(holds).chain(["SAVEPOINT write".into()]),
+            "; ",
+        );
         let answers = session.begin(&script).await?;
         let mut answers = answers.iter().map(|row| row.get(0));
         if fence.is_some() && answers.next() != Some(Some("t")) {
@@ -181,7 +203,10 @@ impl PostgresSink {
 }
 
 fn missing(table: &str) -> Fault {
-    Fault::setting("sink.postgres.table", format!("there is no table {table}; create it, correct the name, or set `create_table: true`"))
+    Fault::setting(
+        "sink.postgres.table",
+        format!("there is no table {table}; create it, correct the name, or set `create_table: true`"),
+    )
 }
 
 #[async_trait]
@@ -199,7 +224,11 @@ impl Sink for PostgresSink {
         (self.settings.delivery == Delivery::ExactlyOnce).then_some(self)
     }
 
-    async fn begin<'a>(&'a self, records: &'a [Record<'a>], fence: Option<Fence<'a>>) -> Result<Box<dyn Transaction + 'a>, Fault> {
+    async fn begin<'a>(
+        &'a self,
+        records: &'a [Record<'a>],
+        fence: Option<Fence<'a>>,
+    ) -> Result<Box<dyn Transaction + 'a>, Fault> {
         for _ in 0..MAX_BEGINS {
             let rows = self.encode(records).await?;
             let mut session = self.session().await?;
@@ -208,9 +237,14 @@ impl Sink for PostgresSink {
                 return Ok(Box::new(Writing::new(self, session, records, rows)));
             }
             session.end("ROLLBACK").await?;
-            for (target, wanted) in rows.targets.iter().zip(&rows.wanted).filter(|(_, wanted)| is_current && !wanted.is_empty()) {
+            for (target, wanted) in
+                rows.targets.iter().zip(&rows.wanted).filter(|(_, wanted)| is_current && !wanted.is_empty())
+            {
                 let alter = wanted.add_to(&target.table.sql());
-                session.atomically(&alter).await.map_err(|failure| Fault::from(failure).at("sink.postgres.unknown_fields"))?;
+                session
+                    .atomically(&alter)
+                    .await
+                    .map_err(|failure| Fault::from(failure).at("sink.postgres.unknown_fields"))?;
                 tracing::info!(connector = %self.connector, "ran {alter:?}");
             }
             self.targets.lock().unwrap().retain(|_, known| !rows.targets.iter().any(|used| Arc::ptr_eq(used, known)));

@@ -38,16 +38,18 @@ impl Target {
         admit(&table, settings)?;
         let key = key(&table, settings)?;
         let version = settings.version_column.as_ref().map(|name| find(&table, name, "version_column")).transpose()?;
-        let mapped = settings.columns.iter().map(|(name, origin)| {
-            Ok((find(&table, name, &format!("columns.{}", name.as_str()))?, origin.clone()))
-        });
+        let mapped = settings
+            .columns
+            .iter()
+            .map(|(name, origin)| Ok((find(&table, name, &format!("columns.{}", name.as_str()))?, origin.clone())));
         let mapped = mapped.collect::<Result<_, Fault>>()?;
 
         let key_numbers = numbers(&table, &key);
         let other_indexes = || table.indexes.iter().filter(|index| !index.is_key || set(&index.columns) != key_numbers);
         let indexed = other_indexes().flat_map(|index| &index.columns);
         let judged: BTreeSet<_> = indexed.chain(&table.foreign_columns).chain(&table.generating_columns).collect();
-        let is_sensitive = |column: &Column| judged.contains(&column.number) || column.r#type.is_checked_only_when_stored;
+        let is_sensitive =
+            |column: &Column| judged.contains(&column.number) || column.r#type.is_checked_only_when_stored;
         let is_checked = |column: &Column| table.checks.iter().any(|check| check.columns.contains(&column.number));
         let is_watched = table.has_triggers
             || table.has_rules
@@ -95,7 +97,10 @@ fn admit(table: &Table, settings: &PostgresSettings) -> Result<(), Fault> {
     privileges.extend(settings.deletes().then_some("DELETE"));
     table.require(&privileges).map_err(|why| fault("table", why))?;
     if table.has_row_security && !table.has_policy {
-        return Err(fault("table", format!("{name} has row-level security, and no policy lets {} write; create one", table.user)));
+        return Err(fault(
+            "table",
+            format!("{name} has row-level security, and no policy lets {} write; create one", table.user),
+        ));
     }
     if settings.unknown_fields == UnknownFields::AddColumn && (!table.is_owned || table.is_view()) {
         return Err(fault("unknown_fields", format!("add_column needs {name} to be a table that {} owns", table.user)));
@@ -108,8 +113,14 @@ fn key(table: &Table, settings: &PostgresSettings) -> Result<Vec<usize>, Fault> 
     let mut key = settings.key.iter().map(|column| find(table, column, "key")).collect::<Result<Vec<_>, _>>()?;
     if key.is_empty() && settings.needs_key() {
         let primary = table.indexes.iter().find(|index| index.is_primary);
-        let primary = primary.ok_or_else(|| fault("key", format!("{name} has no primary key; add one, or name the columns of a unique index in `key`")))?;
-        key = primary.columns.iter().filter_map(|&number| table.columns.iter().position(|column| column.number == number)).collect();
+        let primary = primary.ok_or_else(|| {
+            fault("key", format!("{name} has no primary key; add one, or name the columns of a unique index in `key`"))
+        })?;
+        key = primary
+            .columns
+            .iter()
+            .filter_map(|&number| table.columns.iter().position(|column| column.number == number))
+            .collect();
     }
     let columns = list(key.iter().map(|&at| &table.columns[at].name));
     if key.iter().any(|&at| table.columns[at].is_generated) {
@@ -129,9 +140,13 @@ fn key(table: &Table, settings: &PostgresSettings) -> Result<Vec<usize>, Fault> 
 fn find(table: &Table, name: &Name, setting: &str) -> Result<usize, Fault> {
     let names = || table.columns.iter().map(|column| column.name.as_str());
     match names().position(|known| known == name.as_str()) {
-        Some(at) if table.columns[at].is_generated => Err(fault(setting, format!("column {name} is generated, and cannot be written"))),
+        Some(at) if table.columns[at].is_generated => {
+            Err(fault(setting, format!("column {name} is generated, and cannot be written")))
+        }
         Some(at) => Ok(at),
-        None => Err(fault(setting, format!("{} has no column {name}{}", table.sql(), suggestion(name.as_str(), names())))),
+        None => {
+            Err(fault(setting, format!("{} has no column {name}{}", table.sql(), suggestion(name.as_str(), names()))))
+        }
     }
 }
 

@@ -71,7 +71,10 @@ impl<'a> Writing<'a> {
         let table = &writer.target.table;
         let (line, mut column) = writer.place_in_copy(error).unzip();
         let is_alone = self.share_a_source(all);
-        if is_alone && column.flatten().is_none() && (verdict == Blame::Unclear || error.code().code().starts_with("22")) {
+        if is_alone
+            && column.flatten().is_none()
+            && (verdict == Blame::Unclear || error.code().code().starts_with("22"))
+        {
             column = Some(self.after_pending(writer.unreadable_column(group, error.code())).await?);
         }
         let column = column.flatten().map(|column| &table.columns[column].name);
@@ -107,17 +110,23 @@ impl Transaction for Writing<'_> {
         let mut group = Vec::new();
         let outcome = self.after_pending(self.write_groups(indices, &mut group)).await;
         self.pending = Some(if outcome.is_ok() { KEEP } else { UNDO });
-        let together = |culprit| WriteError::Refused { cause: Cause::new("the table refuses one of the rows that it became"), culprit };
+        let together = |culprit| WriteError::Refused {
+            cause: Cause::new("the table refuses one of the rows that it became"),
+            culprit,
+        };
         Err(match outcome {
             Ok(()) => return Ok(()),
             Err(Refusal::Suspects(indices)) => together(Culprit::Suspects(indices)),
             Err(Refusal::Failure(Failure::Fault(fault))) => fault.into(),
-            Err(Refusal::Failure(Failure::Server(error))) => self.judge(&error, &group, indices).await.map_err(Fault::from)?,
+            Err(Refusal::Failure(Failure::Server(error))) => {
+                self.judge(&error, &group, indices).await.map_err(Fault::from)?
+            }
         })
     }
 
     async fn store(&mut self, letters: &[DeadLetter<'_>]) -> Result<(), Fault> {
-        let table = self.sink.dead_letters.as_ref().ok_or_else(|| Fault::operator("the sink has no dead-letter table"))?;
+        let table =
+            self.sink.dead_letters.as_ref().ok_or_else(|| Fault::operator("the sink has no dead-letter table"))?;
         self.after_pending(table.store(&self.session, letters)).await?;
         self.pending = None;
         Ok(())

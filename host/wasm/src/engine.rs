@@ -9,7 +9,8 @@ use wasmtime::{Cache, CacheConfig, Config, Engine};
 const EPOCH: Duration = Duration::from_millis(50);
 
 pub(crate) static ENGINE: LazyLock<Result<Engine, String>> = LazyLock::new(|| {
-    let engine = Engine::new(Config::new().epoch_interruption(true).cache(cache())).map_err(|error| format!("{error:#}"))?;
+    let engine =
+        Engine::new(Config::new().epoch_interruption(true).cache(cache())).map_err(|error| format!("{error:#}"))?;
     let clock = engine.clone();
     std::thread::spawn(move || {
         loop {

@@ -40,7 +40,12 @@ impl Crash {
 }
 
 impl Instance {
-    pub fn start(engine: &Engine, template: &Template, settings: &WasmSettings, log: &Arc<PluginLog>) -> Result<Self, Fault> {
+    pub fn start(
+        engine: &Engine,
+        template: &Template,
+        settings: &WasmSettings,
+        log: &Arc<PluginLog>,
+    ) -> Result<Self, Fault> {
         let mut store = Store::new(engine, Sandbox::new(settings.memory.0, log.clone()));
         store.limiter(|sandbox| sandbox);
         // Lists that overlap could otherwise return far more than the guest holds.
@@ -48,7 +53,9 @@ impl Instance {
         store.epoch_deadline_async_yield_and_update(1);
         let config = settings.config.as_ref().map_or("{}".into(), ToString::to_string);
         let plugin = &log.plugin;
-        match limited(&mut store, settings.timeout.0.max(MIN_START_TIME), async |store| template.start(store, &config).await) {
+        match limited(&mut store, settings.timeout.0.max(MIN_START_TIME), async |store| {
+            template.start(store, &config).await
+        }) {
             Ok(Ok(guest)) => Ok(Self { store, guest, is_fresh: true }),
             Ok(Err(objection)) => {
                 let objection = &objection[..objection.floor_char_boundary(Cause::MAX_BYTES)];

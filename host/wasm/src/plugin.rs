@@ -34,7 +34,8 @@ impl Plugin {
     /// Compiles the plugin and tries its config. It blocks, and must be called within a Tokio runtime.
     pub fn load(connector: &str, settings: WasmSettings) -> Result<Self, Fault> {
         let path = settings.path.display();
-        let bytes = std::fs::read(&settings.path).map_err(|error| Fault::setting("path", format!("cannot read {path}: {error}")))?;
+        let bytes = std::fs::read(&settings.path)
+            .map_err(|error| Fault::setting("path", format!("cannot read {path}: {error}")))?;
         let digest = hex::encode(Sha256::digest(&bytes));
         if settings.sha256.as_ref().is_some_and(|pin| !pin.trim().eq_ignore_ascii_case(&digest)) {
             return Err(Fault::setting("sha256", format!("{path} is another file: its SHA-256 is {digest}")));
@@ -84,7 +85,9 @@ impl Transform for Plugin {
             let (started, was_fresh) = (Instant::now(), instance.is_fresh);
             let outcome = instance.apply(call, limit, &mut |index, verdict| match verdict {
                 Verdict::Emit(change) => output.emit(next + index, change),
-                Verdict::Reject(reason) => output.reject(next + index, Cause::new(format!("{plugin} rejected it")).quoting(reason)),
+                Verdict::Reject(reason) => {
+                    output.reject(next + index, Cause::new(format!("{plugin} rejected it")).quoting(reason))
+                }
             });
             match outcome {
                 Ok(()) => {

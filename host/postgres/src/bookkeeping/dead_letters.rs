@@ -36,7 +36,11 @@ impl DeadLetterTable {
     }
 
     pub async fn store<'a>(&self, session: &Session, letters: &'a [DeadLetter<'a>]) -> Result<(), Fault> {
-        fn column<'a, T: ToSql + Send + Sync + 'a>(letters: &'a [DeadLetter<'a>], kind: Type, part: impl Fn(&'a DeadLetter<'a>) -> T) -> Parameter<'a> {
+        fn column<'a, T: ToSql + Send + Sync + 'a>(
+            letters: &'a [DeadLetter<'a>],
+            kind: Type,
+            part: impl Fn(&'a DeadLetter<'a>) -> T,
+        ) -> Parameter<'a> {
             (Box::new(letters.iter().map(part).collect::<Vec<_>>()), kind)
         }
         let parameters = [
@@ -49,7 +53,9 @@ impl DeadLetterTable {
             column(letters, Type::INT8_ARRAY, |letter| letter.record.timestamp),
             column(letters, Type::BYTEA_ARRAY, |letter| letter.record.key.map(|key| key.bytes)),
             column(letters, Type::BYTEA_ARRAY, |letter| letter.record.value.map(|value| value.bytes)),
-            column(letters, Type::TEXT_ARRAY, |letter| serde_json::Value::from_iter(letter.record.headers.iter().map(header)).to_string()),
+            column(letters, Type::TEXT_ARRAY, |letter| {
+                serde_json::Value::from_iter(letter.record.headers.iter().map(header)).to_string()
+            }),
         ];
         let sql = format!(
             "INSERT INTO {} (connector, stage, error, source_topic, source_partition, source_offset, timestamp_ms, key, value, \

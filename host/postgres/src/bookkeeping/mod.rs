@@ -31,18 +31,30 @@ impl Layout {
     async fn ensure(&self, session: &mut Session, table: &str, intent: Intent) -> Result<(), Fault> {
         let fault = |message: String| Fault::setting(self.setting, message);
         if let Some(found) = Table::load(session, table).await? {
-            let mut names = self.columns.lines().filter_map(|line| line.split_whitespace().next()).filter(|&name| name != "PRIMARY");
-            if let Some(lacking) = names.find(|&name| !found.columns.iter().any(|column| column.name.as_str() == name)) {
-                return Err(fault(format!("{table} is some other table, with no column {lacking}; choose another name")));
+            let mut names = self
+                .columns
+                .lines()
+                .filter_map(|line| line.split_whitespace().next())
+                .filter(|&name| name != "PRIMARY");
+            if let Some(lacking) = names.find(|&name| !found.columns.iter().any(|column| column.name.as_str() == name))
+            {
+                return Err(fault(format!(
+                    "{table} is some other table, with no column {lacking}; choose another name"
+                )));
             }
             return found.require(self.privileges).map_err(fault);
         }
-        let create = format!("CREATE TABLE IF NOT EXISTS {table} ({})", self.columns.split_whitespace().collect::<Vec<_>>().join(" "));
+        let create = format!(
+            "CREATE TABLE IF NOT EXISTS {table} ({})",
+            self.columns.split_whitespace().collect::<Vec<_>>().join(" ")
+        );
         match try_ddl(session, &in_turn(table, &create), intent).await {
             Err(failure) if failure.is(&SqlState::INSUFFICIENT_PRIVILEGE) => {
                 let user = session.atomically("SELECT quote_ident(current_user)").await?;
                 let (user, privileges) = (user[0].get(0).unwrap_or_default(), self.privileges.join(", "));
-                Err(fault(format!("{user} may not create {table}; run: {create}; GRANT {privileges} ON {table} TO {user};")))
+                Err(fault(format!(
+                    "{user} may not create {table}; run: {create}; GRANT {privileges} ON {table} TO {user};"
+                )))
             }
             outcome => outcome.map_err(|failure| Fault::from(failure).at(self.setting)),
         }

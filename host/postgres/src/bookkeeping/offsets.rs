@@ -48,16 +48,27 @@ impl OffsetTable {
 
     pub async fn read(&self, session: &mut Session) -> Result<BTreeMap<Partition, Bookmark>, Fault> {
         let Self { table, group } = self;
-        let sql = format!("SELECT topic, partition, next_offset, topic_id, format_version FROM {table} WHERE consumer_group = {group}");
+        let sql = format!(
+            "SELECT topic, partition, next_offset, topic_id, format_version FROM {table} WHERE consumer_group = {group}"
+        );
         match session.atomically(&sql).await {
             Err(failure) if failure.is(&SqlState::UNDEFINED_TABLE) => Ok(BTreeMap::new()),
             rows => self.bookmarks(&rows?),
         }
     }
 
-    pub async fn claim(&self, session: &mut Session, partitions: &[Partition], token: Token) -> Result<BTreeMap<Partition, Bookmark>, Fault> {
+    pub async fn claim(
+        &self,
+        session: &mut Session,
+        partitions: &[Partition],
+        token: Token,
+    ) -> Result<BTreeMap<Partition, Bookmark>, Fault> {
         let Self { table, group } = self;
-        let rows = list(partitions.iter().map(|partition| format!("({group}, {}, {}, {FORMAT_VERSION})", place(partition), token.0)));
+        let rows = list(
+            partitions
+                .iter()
+                .map(|partition| format!("({group}, {}, {}, {FORMAT_VERSION})", place(partition), token.0)),
+        );
         let claim = format!(
             "SET LOCAL lock_timeout = '{PATIENCE}'; \
              INSERT INTO {table} (consumer_group, topic, partition, owner, format_version) VALUES {rows} \
@@ -83,7 +94,8 @@ impl OffsetTable {
 
     fn bookmarks(&self, rows: &[SimpleQueryRow]) -> Result<BTreeMap<Partition, Bookmark>, Fault> {
         if let Some(version) = rows.iter().filter_map(|row| row.get(4)).find(|&version| version != FORMAT_VERSION) {
-            let message = format!("{} has rows of format {version}, from a newer Headrace; upgrade this host", self.table);
+            let message =
+                format!("{} has rows of format {version}, from a newer Headrace; upgrade this host", self.table);
             return Err(Fault::setting(LAYOUT.setting, message));
         }
         let bookmark = |row: &SimpleQueryRow| {
@@ -93,9 +105,18 @@ impl OffsetTable {
         Ok(rows.iter().filter_map(bookmark).collect())
     }
 
-    pub async fn set(&self, session: &mut Session, bookmarks: &BTreeMap<Partition, Bookmark>, token: Token) -> Result<(), Fault> {
+    pub async fn set(
+        &self,
+        session: &mut Session,
+        bookmarks: &BTreeMap<Partition, Bookmark>,
+        token: Token,
+    ) -> Result<(), Fault> {
         let Self { table, group } = self;
-        let rows = list(bookmarks.iter().map(|(partition, at)| format!("({}, {}, {})", place(partition), at.offset, literal(&at.topic_id))));
+        let rows = list(
+            bookmarks
+                .iter()
+                .map(|(partition, at)| format!("({}, {}, {})", place(partition), at.offset, literal(&at.topic_id))),
+        );
         let sql = format!(
             "UPDATE {table} o SET next_offset = v.next_offset, topic_id = v.topic_id \
              FROM (VALUES {rows}) v (topic, partition, next_offset, topic_id) \
@@ -108,7 +129,12 @@ impl OffsetTable {
     /// The compare-and-swap. It selects one value, which is `t` if every partition was as the fence expects.
     pub fn advance(&self, fence: Fence) -> String {
         let Self { table, group } = self;
-        let rows = list(fence.advances.iter().map(|advance| format!("({}, {}, {})", place(&advance.partition), advance.from, advance.to)));
+        let rows = list(
+            fence
+                .advances
+                .iter()
+                .map(|advance| format!("({}, {}, {})", place(&advance.partition), advance.from, advance.to)),
+        );
         format!(
             "WITH moved AS (UPDATE {table} o SET next_offset = v.after FROM (VALUES {rows}) v (topic, partition, before, after) \
              WHERE (o.consumer_group, o.topic, o.partition, o.next_offset, o.owner) = ({group}, v.topic, v.partition, v.before, {}) \
@@ -119,6 +145,8 @@ impl OffsetTable {
     }
 
     pub fn fenced() -> Fault {
-        Fault::transient("the stored offsets changed under this task, as when another host takes over; reading them again")
+        Fault::transient(
+            "the stored offsets changed under this task, as when another host takes over; reading them again",
+        )
     }
 }

@@ -4,16 +4,24 @@ use serde::Deserialize;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
-    Integer { bits: u32 },
+    Integer {
+        bits: u32,
+    },
     /// `limit` counts characters. A padded type compares without its trailing spaces.
-    Text { limit: Option<usize>, is_padded: bool },
+    Text {
+        limit: Option<usize>,
+        is_padded: bool,
+    },
     Uuid,
     Json,
     Bytea,
     Temporal(Temporal),
     /// A range or multirange of times.
     Span(Temporal),
-    Array { element: Box<Kind>, delimiter: char },
+    Array {
+        element: Box<Kind>,
+        delimiter: char,
+    },
     /// The server's parser takes the value as it is.
     Other,
 }
@@ -78,7 +86,9 @@ impl From<Vec<Layer>> for ColumnType {
         let cuts = matches!(name, "varchar" | "bpchar" | "bit" | "varbit");
         Self {
             is_checked_only_when_stored: cuts && !matches!(scalar, Kind::Text { .. }),
-            kind: solid.skip(1).fold(scalar, |element, _| Kind::Array { element: element.into(), delimiter: base.delimiter }),
+            kind: solid
+                .skip(1)
+                .fold(scalar, |element, _| Kind::Array { element: element.into(), delimiter: base.delimiter }),
             sql: layers[0].sql.clone(),
             cast: if cuts { &outer.unlimited_sql } else { &outer.sql }.clone(),
             is_domain: layers[0].is_domain,

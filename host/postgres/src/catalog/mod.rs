@@ -83,7 +83,8 @@ impl Column {
 impl Table {
     /// `name` is quoted.
     pub async fn load(session: &mut Session, name: &str) -> Result<Option<Self>, Fault> {
-        let sql = include_str!("table.sql").replace(":version", &version_query("c.oid")).replace(":table", &literal(name));
+        let sql =
+            include_str!("table.sql").replace(":version", &version_query("c.oid")).replace(":table", &literal(name));
         let rows = session.atomically(&sql).await?;
         let table = rows.first().and_then(|row| row.get(0)).map(serde_json::from_str).transpose();
         table.map_err(|error| Fault::operator(format!("cannot understand the definition of {name}: {error}")))
@@ -105,7 +106,8 @@ impl Table {
 
     /// Fails unless the user has these privileges, and says how to grant them.
     pub fn require(&self, privileges: &[&str]) -> Result<(), String> {
-        let lacking = joined(privileges.iter().filter(|&&needed| !self.privileges.iter().any(|has| has == needed)), ", ");
+        let lacking =
+            joined(privileges.iter().filter(|&&needed| !self.privileges.iter().any(|has| has == needed)), ", ");
         if lacking.is_empty() {
             return Ok(());
         }

@@ -64,10 +64,15 @@ impl Address {
         }
         let whole = match base {
             Some(base) => {
-                let pairs = kept.iter().map(|(name, value)| format!("{name}={}", utf8_percent_encode(value, NON_ALPHANUMERIC)));
+                let pairs =
+                    kept.iter().map(|(name, value)| format!("{name}={}", utf8_percent_encode(value, NON_ALPHANUMERIC)));
                 format!("{base}?{}", joined(pairs, "&"))
             }
-            None => joined(kept.iter().map(|(name, value)| format!("{name}='{}'", value.replace('\\', "\\\\").replace('\'', "\\'"))), " "),
+            None => joined(
+                kept.iter()
+                    .map(|(name, value)| format!("{name}='{}'", value.replace('\\', "\\\\").replace('\'', "\\'"))),
+                " ",
+            ),
         };
         let mut config: Config = whole.parse().map_err(|error| Fault::from(Failure::from(error)).message)?;
         if !switches.is_empty() {
@@ -106,7 +111,8 @@ fn split(url: &str) -> Result<(Option<&str>, Options), String> {
     static PAIR: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"(\w+)\s*=\s*(?:'((?:\\.|[^'\\])*)'|((?:\\.|[^\s'\\])*))").unwrap());
     static ESCAPE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\\(.)").unwrap());
-    const ESCAPE_IT: &str = "has `@`, `/` or `?` in its user or password; percent-encode them, or use `user` and `password`";
+    const ESCAPE_IT: &str =
+        "has `@`, `/` or `?` in its user or password; percent-encode them, or use `user` and `password`";
 
     let jdbc = url.strip_prefix("jdbc:");
     let url = jdbc.unwrap_or(url);
@@ -150,7 +156,12 @@ mod tests {
 
     #[test]
     fn errors_keep_the_password_to_themselves() {
-        for url in ["postgres://a:x@PRIVATE@db/d", "postgres://a:x/PRIVATE@db/d", "postgres://a:x?PRIVATE@db/d", "mysql://a:PRIVATE@db"] {
+        for url in [
+            "postgres://a:x@PRIVATE@db/d",
+            "postgres://a:x/PRIVATE@db/d",
+            "postgres://a:x?PRIVATE@db/d",
+            "mysql://a:PRIVATE@db",
+        ] {
             assert!(!Address::parse(url).err().unwrap().contains("PRIVATE"), "{url}");
         }
     }

@@ -4,7 +4,9 @@ use std::sync::{Arc, LazyLock, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use deadpool::Runtime;
-use deadpool::managed::{self, Metrics, Object, PoolError, QueueMode, RecycleError, RecycleResult, TimeoutType, Timeouts};
+use deadpool::managed::{
+    self, Metrics, Object, PoolError, QueueMode, RecycleError, RecycleResult, TimeoutType, Timeouts,
+};
 use deadpool_postgres::ClientWrapper;
 use headrace_core::settings::Period;
 use headrace_core::{Fault, FaultKind, metrics};
@@ -22,10 +24,12 @@ const UPKEEP_EVERY: Duration = Duration::from_millis(500);
 const MAX_CACHED_STATEMENTS: usize = 250;
 
 static POOLS: Mutex<Vec<Weak<Pool>>> = Mutex::new(Vec::new());
-static CONNECTIONS: LazyLock<IntGaugeVec> =
-    LazyLock::new(|| metrics::gauge("headrace_pool_connections", "Open connections, idle or active.", &["pool", "state"]));
-static WAIT: LazyLock<HistogramVec> =
-    LazyLock::new(|| metrics::histogram("headrace_pool_wait_seconds", "Time spent waiting for a connection.", &["pool"]));
+static CONNECTIONS: LazyLock<IntGaugeVec> = LazyLock::new(|| {
+    metrics::gauge("headrace_pool_connections", "Open connections, idle or active.", &["pool", "state"])
+});
+static WAIT: LazyLock<HistogramVec> = LazyLock::new(|| {
+    metrics::histogram("headrace_pool_wait_seconds", "Time spent waiting for a connection.", &["pool"])
+});
 
 pub(super) struct Connection {
     pub client: ClientWrapper,
@@ -112,16 +116,18 @@ impl Pool {
         self.publish();
         let PoolSettings { max_size, connection_timeout, .. } = self.connections.manager().settings;
         connection.map_err(|error| match error {
-            PoolError::Timeout(TimeoutType::Wait) => {
-                Fault::transient(format!("all {max_size} connections to {} stayed busy for {connection_timeout}", self.label))
-                    .at("sink.postgres.pool.max_size")
-            }
+            PoolError::Timeout(TimeoutType::Wait) => Fault::transient(format!(
+                "all {max_size} connections to {} stayed busy for {connection_timeout}",
+                self.label
+            ))
+            .at("sink.postgres.pool.max_size"),
             other => {
                 let fault = match other {
                     PoolError::Backend(fault) => fault,
                     _ => Fault::transient(format!("no answer within {connection_timeout}")),
                 };
-                Fault { message: format!("cannot connect to {}: {}", self.label, fault.message), ..fault }.at("sink.postgres.url")
+                Fault { message: format!("cannot connect to {}: {}", self.label, fault.message), ..fault }
+                    .at("sink.postgres.url")
             }
         })
     }
@@ -130,7 +136,9 @@ impl Pool {
     pub(super) fn publish(&self) {
         let pools = POOLS.lock().unwrap();
         let alike = pools.iter().filter_map(Weak::upgrade).filter(|pool| pool.label == self.label);
-        let (open, idle) = alike.map(|pool| pool.connections.status()).fold((0, 0), |sum, pool| (sum.0 + pool.size, sum.1 + pool.available));
+        let (open, idle) = alike
+            .map(|pool| pool.connections.status())
+            .fold((0, 0), |sum, pool| (sum.0 + pool.size, sum.1 + pool.available));
         CONNECTIONS.with_label_values(&[&self.label, "idle"]).set(idle as i64);
         CONNECTIONS.with_label_values(&[&self.label, "active"]).set((open - idle) as i64);
     }

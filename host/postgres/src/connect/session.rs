@@ -59,7 +59,10 @@ impl Session {
     /// Runs statements that take no parameters, in one round trip, and returns the rows of them all.
     pub async fn script(&self, sql: &str) -> Result<Vec<SimpleQueryRow>, Failure> {
         let messages = self.in_time(self.connection().client.simple_query(sql)).await?;
-        Ok(messages.into_iter().filter_map(|message| if let SimpleQueryMessage::Row(row) = message { Some(row) } else { None }).collect())
+        Ok(messages
+            .into_iter()
+            .filter_map(|message| if let SimpleQueryMessage::Row(row) = message { Some(row) } else { None })
+            .collect())
     }
 
     /// Begins a transaction with this script. Settings are local to it, because a pooler keeps no others.
@@ -100,7 +103,8 @@ impl Session {
 
     pub async fn query(&self, sql: &str, parameters: &[Parameter<'_>], plan: Plan) -> Result<Vec<Row>, Failure> {
         let Connection { client, is_direct, .. } = self.connection();
-        let typed: Vec<_> = parameters.iter().map(|(value, kind)| (&**value as &(dyn ToSql + Sync), kind.clone())).collect();
+        let typed: Vec<_> =
+            parameters.iter().map(|(value, kind)| (&**value as &(dyn ToSql + Sync), kind.clone())).collect();
         if plan == Plan::Fresh || !is_direct {
             return self.in_time(client.query_typed(sql, &typed)).await;
         }

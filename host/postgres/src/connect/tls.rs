@@ -33,7 +33,9 @@ impl Tls {
             ("sslmode", "require") => self.mode = Some(Mode::Require),
             ("sslmode", "verify-ca") => self.mode = Some(Mode::VerifyCa),
             ("sslmode", "verify-full") => self.mode = Some(Mode::VerifyFull),
-            ("sslmode", _) => return Err("sslmode is one of disable, allow, prefer, require, verify-ca, verify-full".into()),
+            ("sslmode", _) => {
+                return Err("sslmode is one of disable, allow, prefer, require, verify-ca, verify-full".into());
+            }
             ("ssl", "false") => {}
             ("ssl", _) => _ = self.mode.get_or_insert(Mode::VerifyFull),
             ("sslrootcert", "system") => _ = self.mode.get_or_insert(Mode::VerifyFull),

@@ -53,7 +53,9 @@ impl<'a, 't> Slots<'a, 't> {
 
     pub fn unknown(&self) -> impl Iterator<Item = (&str, &'a str)> {
         let mut start = 0;
-        self.unknown.iter().map(move |&(end, json)| (&self.unknown_names[std::mem::replace(&mut start, end)..end], json))
+        self.unknown
+            .iter()
+            .map(move |&(end, json)| (&self.unknown_names[std::mem::replace(&mut start, end)..end], json))
     }
 
     pub fn fill(&mut self, record: &Record<'a>) -> Result<(), Cause> {
@@ -64,7 +66,9 @@ impl<'a, 't> Slots<'a, 't> {
             match object(value).filter(|_| value.format == Format::Json) {
                 Some(object) => self.match_fields(object)?,
                 None if value.format == Format::Json && !self.target.keeps_whole_value() => {
-                    return Err(Cause::new("the value is JSON, but not an object; to store it whole, map a column to $value"));
+                    return Err(Cause::new(
+                        "the value is JSON, but not an object; to store it whole, map a column to $value",
+                    ));
                 }
                 None => {}
             }
@@ -137,7 +141,8 @@ impl<'a, 't> Slots<'a, 't> {
                 alike.next().filter(|_| alike.next().is_none()).map_or(Place::Unknown, Place::Loose)
             }
         };
-        let is_read = |origin: &Origin| matches!(origin, Origin::Value(path) if path.first().is_some_and(|first| first == name));
+        let is_read =
+            |origin: &Origin| matches!(origin, Origin::Value(path) if path.first().is_some_and(|first| first == name));
         match place {
             Place::Exact(column) | Place::Loose(column)
                 if table.columns[column].is_generated || mapped.iter().any(|(mapped, _)| *mapped == column) =>
@@ -170,7 +175,11 @@ impl<'a, 't> Slots<'a, 't> {
                     exact.or(loose).map(Value::Field)
                 }
                 (None, None) if columns.len() == 1 => Some(Value::Whole(key)),
-                (None, None) => return Err(Cause::new("the table's key has several columns, and the record's key is no JSON object")),
+                (None, None) => {
+                    return Err(Cause::new(
+                        "the table's key has several columns, and the record's key is no JSON object",
+                    ));
+                }
             };
         }
         Ok(())

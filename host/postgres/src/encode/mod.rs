@@ -12,10 +12,10 @@ use headrace_core::{Cause, Record, Screened};
 
 use self::fields::Slots;
 pub(crate) use self::value::{Speller, Value, object};
+use crate::PostgresSettings;
 use crate::evolve::NewColumns;
 use crate::settings::UnknownFields;
 use crate::target::Target;
-use crate::PostgresSettings;
 
 /// The most names of unknown fields that are told apart.
 pub(crate) const MAX_UNKNOWN_NAMES: usize = 1000;
@@ -86,12 +86,17 @@ impl Rows {
         for run in records.chunk_by(|a, b| a.topic == b.topic) {
             let target = target_of(run[0].topic);
             for record in run {
-                let row = Row { target: target.unwrap_or(0), deletes: record.value.is_none(), first_cell: all.cells.len() };
+                let row =
+                    Row { target: target.unwrap_or(0), deletes: record.value.is_none(), first_cell: all.cells.len() };
                 let screened = match target {
                     _ if row.deletes && !settings.deletes() => Some(Screened::Skipped),
                     None if row.deletes => Some(Screened::Skipped),
-                    None => Some(Screened::Bad(Cause::new("no table can be created from it: it lacks fields, its key or its version"))),
-                    Some(target) => all.push(row, record, &mut slots[target], settings, speller).err().map(Screened::Bad),
+                    None => Some(Screened::Bad(Cause::new(
+                        "no table can be created from it: it lacks fields, its key or its version",
+                    ))),
+                    Some(target) => {
+                        all.push(row, record, &mut slots[target], settings, speller).err().map(Screened::Bad)
+                    }
                 };
                 all.screened.extend(screened.map(|screened| (all.rows.len(), screened)));
                 all.rows.push(row);
@@ -100,13 +105,22 @@ impl Rows {
         all
     }
 
-    fn push<'a>(&mut self, row: Row, record: &Record<'a>, slots: &mut Slots<'a, '_>, settings: &PostgresSettings, speller: &Speller) -> Result<(), Cause> {
+    fn push<'a>(
+        &mut self,
+        row: Row,
+        record: &Record<'a>,
+        slots: &mut Slots<'a, '_>,
+        settings: &PostgresSettings,
+        speller: &Speller,
+    ) -> Result<(), Cause> {
         let target = &*self.targets[row.target];
         slots.fill(record)?;
         for (column, value) in target.table.columns.iter().zip(&slots.values) {
             let start = self.text.len() as u32;
             let spelled = value.map(|value| speller.spell(value, &column.r#type.kind, &mut self.text)).transpose();
-            let spelled = spelled.map_err(|why| Cause::new(format!("the value for column {} ({}) {why}", column.name, column.r#type.sql)))?;
+            let spelled = spelled.map_err(|why| {
+                Cause::new(format!("the value for column {} ({}) {why}", column.name, column.r#type.sql))
+            })?;
             self.cells.push(match spelled {
                 None => Cell::Missing,
                 Some(None) => Cell::Null,
@@ -115,14 +129,20 @@ impl Rows {
         }
         let cells = &self.cells[row.first_cell..];
         let key = target.key.iter().filter(|_| settings.needs_key());
-        if let Some(&lacking) = key.chain(target.version.iter().filter(|_| !row.deletes)).find(|&&at| cells[at].reading().is_none()) {
+        if let Some(&lacking) =
+            key.chain(target.version.iter().filter(|_| !row.deletes)).find(|&&at| cells[at].reading().is_none())
+        {
             let role = if target.version == Some(lacking) { "version" } else { "key" };
-            return Err(Cause::new(format!("the record has no value for the {role} column {}", target.table.columns[lacking].name)));
+            return Err(Cause::new(format!(
+                "the record has no value for the {role} column {}",
+                target.table.columns[lacking].name
+            )));
         }
         match settings.unknown_fields {
             UnknownFields::Reject => {
                 if let Some((name, _)) = slots.unknown().next() {
-                    return Err(Cause::new(format!("table {} has no column for one of its fields", target.table.name)).quoting(name));
+                    return Err(Cause::new(format!("table {} has no column for one of its fields", target.table.name))
+                        .quoting(name));
                 }
             }
             UnknownFields::AddColumn => self.wanted[row.target].admit(slots.unknown(), target.table.columns.len())?,

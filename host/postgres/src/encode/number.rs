@@ -34,7 +34,10 @@ mod tests {
     fn the_point_moves_without_rounding() {
         assert_eq!(scaled("3.000", 0), Some((3, true)));
         assert_eq!(scaled("-12.5e1", 0), Some((-125, true)));
-        assert_eq!(scaled("9007199254740993.0000000000000000000000000000000000000001", 0), Some((9007199254740993, false)));
+        assert_eq!(
+            scaled("9007199254740993.0000000000000000000000000000000000000001", 0),
+            Some((9007199254740993, false))
+        );
         assert_eq!(scaled("1700000000.5", 9), Some((1_700_000_000_500_000_000, true)));
         assert_eq!(scaled("0e999999999", 0), Some((0, true)));
         for text in ["1e999999999", "", ".", "1x", "--1", "1e"] {

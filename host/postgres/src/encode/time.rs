@@ -12,11 +12,17 @@ use crate::catalog::Temporal;
 use crate::settings::EpochUnit;
 
 const MONTHS: [&str; 12] = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
-const OTHER_WORDS: [&str; 14] = ["t", "am", "pm", "bc", "ad", "inf", "epo", "mon", "tue", "wed", "thu", "fri", "sat", "sun"];
+const OTHER_WORDS: [&str; 14] =
+    ["t", "am", "pm", "bc", "ad", "inf", "epo", "mon", "tue", "wed", "thu", "fri", "sat", "sun"];
 const NANOSECONDS: i128 = 1_000_000_000;
 
 /// Spells a time that is given as text. `zone` is `None` if only the server knows the connector's zone.
-pub(super) fn from_text(text: &str, kind: Temporal, zone: Option<&TimeZone>, out: &mut String) -> Result<Reading, String> {
+pub(super) fn from_text(
+    text: &str,
+    kind: Temporal,
+    zone: Option<&TimeZone>,
+    out: &mut String,
+) -> Result<Reading, String> {
     if !matches!(kind, Temporal::Time | Temporal::Interval) && is_ambiguous(text) {
         return Err("is a date whose day and month could be either way round; write it as YYYY-MM-DD".into());
     }
@@ -34,7 +40,13 @@ pub(super) fn from_text(text: &str, kind: Temporal, zone: Option<&TimeZone>, out
 }
 
 /// Spells a count of `unit` since 1970, or since midnight for a time of day.
-pub(super) fn from_number(number: &str, unit: EpochUnit, kind: Temporal, zone: Option<&TimeZone>, out: &mut String) -> Result<Reading, String> {
+pub(super) fn from_number(
+    number: &str,
+    unit: EpochUnit,
+    kind: Temporal,
+    zone: Option<&TimeZone>,
+    out: &mut String,
+) -> Result<Reading, String> {
     let out_of_range = || "is out of range for `epoch_unit`".to_owned();
     let (nanoseconds, _) = scaled(number, 9 - 3 * unit as i64).ok_or_else(out_of_range)?;
     let instant = || {
@@ -67,7 +79,9 @@ fn write_local(instant: Timestamp, zone: Option<&TimeZone>, out: &mut String) ->
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| !c.is_ascii_alphabetic()).filter(|word| !word.is_empty()).map(|word| &word[..word.len().min(3)])
+    text.split(|c: char| !c.is_ascii_alphabetic())
+        .filter(|word| !word.is_empty())
+        .map(|word| &word[..word.len().min(3)])
 }
 
 fn is_among(word: &str, known: &[&str]) -> bool {
@@ -80,8 +94,11 @@ fn is_ambiguous(text: &str) -> bool {
         return false;
     }
     let outside_times = text.split([' ', '\t', 'T', 't']).filter(|part| !part.contains(':'));
-    let mut numbers = outside_times.flat_map(|part| part.split(|c: char| !c.is_ascii_digit())).filter(|digits| !digits.is_empty());
-    let mut month = || numbers.next().filter(|digits| digits.len() <= 2)?.parse::<u8>().ok().filter(|month| (1..=12).contains(month));
+    let mut numbers =
+        outside_times.flat_map(|part| part.split(|c: char| !c.is_ascii_digit())).filter(|digits| !digits.is_empty());
+    let mut month = || {
+        numbers.next().filter(|digits| digits.len() <= 2)?.parse::<u8>().ok().filter(|month| (1..=12).contains(month))
+    };
     matches!((month(), month()), (Some(first), Some(second)) if first != second)
 }
 

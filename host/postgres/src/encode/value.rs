@@ -18,7 +18,8 @@ use crate::PostgresSettings;
 use crate::catalog::{Kind, Temporal};
 use crate::settings::{EpochUnit, JsonStrings, NulBytes, Origin};
 
-const ZONED_INSIDE: &str = "has a time with a zone that cannot be converted inside an array or range; write it in ISO 8601";
+const ZONED_INSIDE: &str =
+    "has a time with a zone that cannot be converted inside an array or range; write it in ISO 8601";
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Value<'a> {
@@ -85,7 +86,9 @@ impl Speller {
             (Value::Null, _) => Ok(None),
             (Value::Field(json), _) => self.json(json, kind, out),
             (Value::Whole(datum), Kind::Bytea) => Ok(Some(bytes(datum.bytes, out))),
-            (Value::Whole(Datum { format: Format::Json, bytes }), _) => self.json(json::text(bytes)?.trim_ascii(), kind, out),
+            (Value::Whole(Datum { format: Format::Json, bytes }), _) => {
+                self.json(json::text(bytes)?.trim_ascii(), kind, out)
+            }
             (Value::Whole(datum), _) => self.text(json::text(datum.bytes)?, kind, out).map(Some),
             (Value::Milliseconds(count), &Kind::Temporal(kind)) => {
                 time::from_number(&count.to_string(), EpochUnit::Ms, kind, self.zone.as_ref(), out).map(Some)
@@ -100,7 +103,9 @@ impl Speller {
             (b'"', Kind::Json) if self.json_strings == JsonStrings::Parse => self.text(&json::string(json)?, kind, out),
             (_, Kind::Json) => Ok(self.document(json, out)),
             (b'"', _) => self.text(&json::string(json)?, kind, out),
-            (b'[', Kind::Array { element, delimiter }) => self.array(json, element, *delimiter, out).map(|()| Reading::Plain),
+            (b'[', Kind::Array { element, delimiter }) => {
+                self.array(json, element, *delimiter, out).map(|()| Reading::Plain)
+            }
             (b'-' | b'0'..=b'9', &Kind::Temporal(kind)) => {
                 let unit = self.epoch_unit.ok_or("is a bare number; set `epoch_unit` to say what it counts")?;
                 time::from_number(json, unit, kind, self.zone.as_ref(), out)
@@ -116,12 +121,16 @@ impl Speller {
         let text: &str = &match (text.contains('\0'), self.nul_bytes) {
             (false, _) => Cow::Borrowed(text),
             (true, NulBytes::Strip) => Cow::Owned(text.replace('\0', "")),
-            (true, NulBytes::Reject) => return Err("holds a NUL, which PostgreSQL cannot store; `nul_bytes: strip` removes it".into()),
+            (true, NulBytes::Reject) => {
+                return Err("holds a NUL, which PostgreSQL cannot store; `nul_bytes: strip` removes it".into());
+            }
         };
         let is_canonical = match kind {
             &Kind::Integer { bits } => return integer(text, bits, out),
             &Kind::Temporal(kind) => return time::from_text(text, kind, self.zone.as_ref(), out),
-            Kind::Json if self.json_strings == JsonStrings::Parse => return json::validate(text).map(|()| self.document(text, out)),
+            Kind::Json if self.json_strings == JsonStrings::Parse => {
+                return json::validate(text).map(|()| self.document(text, out));
+            }
             Kind::Json => return Ok(self.document(&serde_json::Value::from(text).to_string(), out)),
             Kind::Bytea => {
                 let decoded = match text.strip_prefix("\\x") {
@@ -144,7 +153,11 @@ impl Speller {
             }
             Kind::Uuid => {
                 let is_dash = |at| matches!(at, 8 | 13 | 18 | 23);
-                text.len() == 36 && text.bytes().enumerate().all(|(at, c)| if is_dash(at) { c == b'-' } else { matches!(c, b'0'..=b'9' | b'a'..=b'f') })
+                text.len() == 36
+                    && text
+                        .bytes()
+                        .enumerate()
+                        .all(|(at, c)| if is_dash(at) { c == b'-' } else { matches!(c, b'0'..=b'9' | b'a'..=b'f') })
             }
             Kind::Other => false,
         };
@@ -205,7 +218,9 @@ fn bytes(bytes: &[u8], out: &mut String) -> Reading {
 
 fn integer(text: &str, bits: u32, out: &mut String) -> Result<Reading, String> {
     let fits = |number: i128| matches!(number >> (bits - 1), 0 | -1);
-    if matches!(text.as_bytes(), [b'1'..=b'9', ..] | [b'0']) && text.parse::<i64>().is_ok_and(|number| fits(number.into())) {
+    if matches!(text.as_bytes(), [b'1'..=b'9', ..] | [b'0'])
+        && text.parse::<i64>().is_ok_and(|number| fits(number.into()))
+    {
         out.push_str(text);
         return Ok(Reading::Canonical);
     }

@@ -33,12 +33,19 @@ impl Writer<'_> {
         }
         let listed: Vec<_> = (0..filled.len()).filter(|&column| filled[column] > 0).collect();
         // COPY has no way to ask for a default in one row.
-        listed.iter().all(|&column| filled[column] == indices.len() || table.columns[column].default.is_none()).then_some(listed)
+        listed
+            .iter()
+            .all(|&column| filled[column] == indices.len() || table.columns[column].default.is_none())
+            .then_some(listed)
     }
 
     pub(super) async fn copy(self, indices: &[usize], columns: &[usize]) -> Result<(), Failure> {
         let table = &self.target.table;
-        let sql = format!("COPY {} ({}) FROM STDIN", table.sql(), list(columns.iter().map(|&column| &table.columns[column].name)));
+        let sql = format!(
+            "COPY {} ({}) FROM STDIN",
+            table.sql(),
+            list(columns.iter().map(|&column| &table.columns[column].name))
+        );
         let mut indices = indices.iter();
         let chunks = std::iter::from_fn(|| {
             let mut chunk = Vec::with_capacity(CHUNK_BYTES.min(256 * indices.len()) + 1024);
@@ -66,7 +73,10 @@ impl Writer<'_> {
         let (_, rest) = error.where_()?.split_once(&lead).filter(|(_, rest)| !rest.contains(&lead))?;
         let (line, rest) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit()).unwrap_or(rest.len()));
         let named = rest.strip_prefix(", column ").unwrap_or_default();
-        let column = table.columns.iter().position(|column| named.strip_prefix(column.name.as_str()).is_some_and(|rest| rest.starts_with(": ")));
+        let column = table
+            .columns
+            .iter()
+            .position(|column| named.strip_prefix(column.name.as_str()).is_some_and(|rest| rest.starts_with(": ")));
         Some((line.parse().ok().filter(|&line| line > 0)?, column))
     }
 }

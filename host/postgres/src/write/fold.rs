@@ -81,7 +81,8 @@ impl<'a> Writer<'a> {
             }
             let draft = &drafts[chain.segment];
             let earlier = chain.put.and_then(|at| draft.puts[at].as_ref());
-            let merged = earlier.filter(|_| may_hide && !deletes).and_then(|earlier| self.merge(&earlier.cells, &state.cells));
+            let merged =
+                earlier.filter(|_| may_hide && !deletes).and_then(|earlier| self.merge(&earlier.cells, &state.cells));
             let fits = if deletes {
                 let keeps_order = !target.is_ordered || draft.puts.is_empty();
                 keeps_order && (earlier.is_none() || may_hide && target.sensitive.is_empty())
@@ -99,7 +100,9 @@ impl<'a> Writer<'a> {
                     draft.hidden.extend(chain.put.take().and_then(|at| draft.puts[at].take()));
                     draft.deletes.extend((!std::mem::replace(&mut chain.is_deleted_in_segment, true)).then_some(state));
                 }
-                (false, Some((cells, at))) => draft.hidden.extend(draft.puts[at].replace(State { cells: Cow::Owned(cells), ..state })),
+                (false, Some((cells, at))) => {
+                    draft.hidden.extend(draft.puts[at].replace(State { cells: Cow::Owned(cells), ..state }))
+                }
                 (false, None) => {
                     chain.put = Some(draft.puts.len());
                     draft.puts.push(Some(state));
@@ -112,8 +115,11 @@ impl<'a> Writer<'a> {
     /// `None` if that would hide a value that only a real write can judge.
     fn merge(self, earlier: &[Cell], later: &[Cell]) -> Option<Vec<Cell>> {
         let pairs = earlier.iter().zip(later).zip(&self.target.resets);
-        let merged: Vec<_> = pairs.map(|((&earlier, &later), &resets)| if later == Cell::Missing && !resets { earlier } else { later }).collect();
-        let is_same = |a: Cell, b: Cell| a == b || self.rows.text(a).is_some_and(|text| self.rows.text(b) == Some(text));
+        let merged: Vec<_> = pairs
+            .map(|((&earlier, &later), &resets)| if later == Cell::Missing && !resets { earlier } else { later })
+            .collect();
+        let is_same =
+            |a: Cell, b: Cell| a == b || self.rows.text(a).is_some_and(|text| self.rows.text(b) == Some(text));
         self.target.sensitive.iter().all(|&column| is_same(earlier[column], merged[column])).then_some(merged)
     }
 

@@ -24,7 +24,11 @@ impl Writer<'_> {
             let cells = self.rows.cells(index);
             is_canonical &= key.iter().all(|&at| cells[at].reading() == Some(Reading::Canonical));
             let text = |at: usize| self.rows.text(cells[at]).unwrap_or_default();
-            let whole = if let [only] = key[..] { Cow::Borrowed(text(only)) } else { joined(key.iter().map(|&at| text(at)), "\0").into() };
+            let whole = if let [only] = key[..] {
+                Cow::Borrowed(text(only))
+            } else {
+                joined(key.iter().map(|&at| text(at)), "\0").into()
+            };
             let next = keys.len();
             Standing { key: *keys.entry(whole).or_insert(next), version: 0, is_older_than_stored: false }
         });
@@ -35,11 +39,28 @@ impl Writer<'_> {
         let source = self.source(&self.states(indices), |at| key.contains(&at) || target.version == Some(at));
         let keys = list(key.iter().map(|at| format!("s.c{at}")));
         let versions = match target.version.filter(|&at| source.filled[at] != Filled::None) {
-            Some(at) => format!("rank() OVER (ORDER BY s.c{at}), (stored.c{at} > s.c{at}) IS TRUE FROM s {}", source.join_stored()),
+            Some(at) => format!(
+                "rank() OVER (ORDER BY s.c{at}), (stored.c{at} > s.c{at}) IS TRUE FROM s {}",
+                source.join_stored()
+            ),
             None => "0::bigint, false FROM s".into(),
         };
-        let ranks = self.run(source.statement(&format!("SELECT rank() OVER (ORDER BY {keys}) - 1, {versions} ORDER BY s.n"), Plan::Fresh)).await?;
-        Ok(ranks.iter().map(|row| Standing { key: row.get::<_, i64>(0) as usize, version: row.get(1), is_older_than_stored: row.get(2) }).collect())
+        let ranks = self
+            .run(
+                source.statement(
+                    &format!("SELECT rank() OVER (ORDER BY {keys}) - 1, {versions} ORDER BY s.n"),
+                    Plan::Fresh,
+                ),
+            )
+            .await?;
+        Ok(ranks
+            .iter()
+            .map(|row| Standing {
+                key: row.get::<_, i64>(0) as usize,
+                version: row.get(1),
+                is_older_than_stored: row.get(2),
+            })
+            .collect())
     }
 
     /// The records that a NOT NULL or CHECK constraint is likely to refuse.
@@ -54,7 +75,8 @@ impl Writer<'_> {
         let (target, table) = (self.target, &self.target.table);
         let is_wanted = |at: usize| {
             let column = &table.columns[at];
-            let is_checked = table.checks.iter().any(|check| check.columns.contains(&column.number) || check.columns.contains(&0));
+            let is_checked =
+                table.checks.iter().any(|check| check.columns.contains(&column.number) || check.columns.contains(&0));
             let may_be_null = || column.not_null && states.iter().any(|state| state.cells[at].reading().is_none());
             is_checked || !column.is_generated && (parses_all || target.key.contains(&at) || may_be_null())
         };
@@ -63,7 +85,11 @@ impl Writer<'_> {
         let (mut values, mut demands) = (vec!["s.n AS \"headrace n\"".to_owned()], vec!["true".to_owned()]);
         for (at, column) in table.columns.iter().enumerate().filter(|&(at, _)| is_wanted(at)) {
             // A question must not use up a sequence.
-            let default = if column.is_numbered_by_sequence() { format!("1::{}", column.r#type.cast) } else { source.default(at) };
+            let default = if column.is_numbered_by_sequence() {
+                format!("1::{}", column.r#type.cast)
+            } else {
+                source.default(at)
+            };
             let otherwise = if joins && !target.resets[at] { source.stored(at, &default) } else { default };
             values.push(format!("({})::{} AS {}", source.value(at, &otherwise), column.r#type.sql, column.name));
             demands.push(format!("num_nulls({}) <= {}", column.name, u8::from(!column.not_null)));
@@ -85,7 +111,10 @@ impl Writer<'_> {
     pub async fn unreadable_column(self, indices: &[usize], code: &SqlState) -> Result<Option<usize>, Failure> {
         let states = self.states(indices);
         for (at, column) in self.target.table.columns.iter().enumerate() {
-            if !states.iter().any(|state| state.cells[at].reading().is_some_and(|reading| reading != Reading::Canonical)) {
+            if !states
+                .iter()
+                .any(|state| state.cells[at].reading().is_some_and(|reading| reading != Reading::Canonical))
+            {
                 continue;
             }
             let sql = format!("SELECT num_nulls(s.c{at}::{}) FROM s", column.r#type.sql);

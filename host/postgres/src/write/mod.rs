@@ -58,10 +58,12 @@ impl<'a> Writer<'a> {
             }
             // The defaults behind a view apply only to columns that a statement leaves out.
             let is_alike = |a: &State, b: &State| {
-                !self.target.table.is_view() || a.cells.iter().zip(&*b.cells).all(|(a, b)| (*a == Cell::Missing) == (*b == Cell::Missing))
+                !self.target.table.is_view()
+                    || a.cells.iter().zip(&*b.cells).all(|(a, b)| (*a == Cell::Missing) == (*b == Cell::Missing))
             };
             for puts in puts.chunk_by(is_alike).flat_map(|alike| alike.chunks(at_once)) {
-                self.run_in_order(if self.target.mode == Mode::Update { self.update(puts) } else { self.insert(puts) }).await?;
+                self.run_in_order(if self.target.mode == Mode::Update { self.update(puts) } else { self.insert(puts) })
+                    .await?;
             }
         }
         Ok(())
@@ -75,7 +77,10 @@ impl<'a> Writer<'a> {
     }
 
     fn states(self, indices: &[usize]) -> Vec<State<'a>> {
-        indices.iter().map(|&index| State { index, cells: Cow::Borrowed(self.rows.cells(index)), follows_delete: false }).collect()
+        indices
+            .iter()
+            .map(|&index| State { index, cells: Cow::Borrowed(self.rows.cells(index)), follows_delete: false })
+            .collect()
     }
 
     async fn run(self, statement: Statement<'_>) -> Result<Vec<Row>, Failure> {
@@ -85,6 +90,10 @@ impl<'a> Writer<'a> {
     /// Where order matters, an UPDATE or DELETE returns the numbers of its rows, since the planner is free to reorder.
     async fn run_in_order(self, statement: Statement<'_>) -> Result<(), Refusal> {
         let done = self.run(statement).await?;
-        if done.iter().map(|row| row.get::<_, i64>(0)).is_sorted() { Ok(()) } else { Err(Refusal::Suspects(Vec::new())) }
+        if done.iter().map(|row| row.get::<_, i64>(0)).is_sorted() {
+            Ok(())
+        } else {
+            Err(Refusal::Suspects(Vec::new()))
+        }
     }
 }

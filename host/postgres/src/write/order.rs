@@ -21,7 +21,10 @@ pub(crate) fn groups(rows: &Rows, indices: &[usize]) -> Vec<Vec<usize>> {
         let stays_behind = |group: &Group| {
             let other = &rows.targets[group.target].table;
             let is_parent = other.parents.contains(&table.oid);
-            table.has_triggers || other.has_triggers || table.parents.contains(&other.oid) || is_parent && (row.deletes || group.deletes)
+            table.has_triggers
+                || other.has_triggers
+                || table.parents.contains(&other.oid)
+                || is_parent && (row.deletes || group.deletes)
         };
         match groups.iter_mut().rfind(|group| group.target == row.target || stays_behind(group)) {
             Some(group) if group.target == row.target => {

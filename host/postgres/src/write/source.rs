@@ -43,7 +43,13 @@ impl<'a> Writer<'a> {
         for (at, column) in self.target.table.columns.iter().enumerate() {
             let cells = || states.iter().map(|state| state.cells[at]);
             let count = if wanted(at) { cells().filter(|&cell| cell != Cell::Missing).count() } else { 0 };
-            filled.push(if count == 0 { Filled::None } else if count < states.len() { Filled::Some } else { Filled::All });
+            filled.push(if count == 0 {
+                Filled::None
+            } else if count < states.len() {
+                Filled::Some
+            } else {
+                Filled::All
+            });
             if count == 0 {
                 continue;
             }
@@ -57,16 +63,22 @@ impl<'a> Writer<'a> {
                      ELSE {value}::timestamptz::timestamp END)"
                 );
             }
-            let collate = column.loose_collation.as_ref().map_or(String::new(), |collation| format!(" COLLATE {collation}"));
+            let collate =
+                column.loose_collation.as_ref().map_or(String::new(), |collation| format!(" COLLATE {collation}"));
             outputs.push(format!("{value}::{}{collate} AS c{at}", column.r#type.cast));
             if count < states.len() {
-                parameters.push((Box::new(cells().map(|cell| cell != Cell::Missing).collect::<Vec<_>>()), Type::BOOL_ARRAY));
+                parameters
+                    .push((Box::new(cells().map(|cell| cell != Cell::Missing).collect::<Vec<_>>()), Type::BOOL_ARRAY));
                 inputs.push(format!("h{at}"));
                 outputs.push(format!("h{at}"));
             }
         }
         let arrays = list((1..=parameters.len()).map(|number| format!("${number}")));
-        let with = format!("WITH s AS (SELECT {} FROM unnest({arrays}) WITH ORDINALITY u ({}, n))", list(outputs), list(inputs));
+        let with = format!(
+            "WITH s AS (SELECT {} FROM unnest({arrays}) WITH ORDINALITY u ({}, n))",
+            list(outputs),
+            list(inputs)
+        );
         Source { filled, target: self.target, with, parameters }
     }
 }
@@ -100,7 +112,10 @@ impl<'a> Source<'a> {
         let table = &self.target.table;
         let columns = list(table.columns.iter().enumerate().map(|(at, column)| format!("t.{} AS c{at}", column.name)));
         let same_key = self.same_key(false);
-        format!("LEFT JOIN LATERAL (SELECT true AS found, {columns} FROM {} t WHERE {same_key} LIMIT 1) stored ON NOT s.follows_delete", table.sql())
+        format!(
+            "LEFT JOIN LATERAL (SELECT true AS found, {columns} FROM {} t WHERE {same_key} LIMIT 1) stored ON NOT s.follows_delete",
+            table.sql()
+        )
     }
 
     /// Matches the table's row `t` to `s`. `one_by_one` spells that so that the planner can neither hash nor merge.

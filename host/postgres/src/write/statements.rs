@@ -12,21 +12,24 @@ impl<'a> Writer<'a> {
         let (target, table) = (self.target, &self.target.table);
         let source = self.source(states, |_| true);
         let carries_over = |at: usize| source.filled[at] != Filled::All && self.is_judged_before_conflict(at);
-        let listed: Vec<_> = (0..table.columns.len()).filter(|&at| source.filled[at] != Filled::None || carries_over(at)).collect();
+        let listed: Vec<_> =
+            (0..table.columns.len()).filter(|&at| source.filled[at] != Filled::None || carries_over(at)).collect();
         let values = listed.iter().map(|&at| {
             let default = source.default(at);
             source.value(at, &if carries_over(at) { source.stored(at, &default) } else { default })
         });
         let joins = target.version.is_some() || listed.iter().any(|&at| carries_over(at));
         let key = list(target.key.iter().map(|&at| &table.columns[at].name));
-        let assignments = if target.mode == Mode::Upsert { self.assignments_on_conflict(&source) } else { String::new() };
+        let assignments =
+            if target.mode == Mode::Upsert { self.assignments_on_conflict(&source) } else { String::new() };
         let on_conflict = match target.mode {
             Mode::Insert => String::new(),
             _ if key.is_empty() => "ON CONFLICT DO NOTHING".into(),
             _ if assignments.is_empty() => format!("ON CONFLICT ({key}) DO NOTHING"),
             _ => {
                 let version = target.version.map(|at| &table.columns[at].name);
-                let guard = version.map_or(String::new(), |name| format!("WHERE (t.{name} > excluded.{name}) IS NOT TRUE"));
+                let guard =
+                    version.map_or(String::new(), |name| format!("WHERE (t.{name} > excluded.{name}) IS NOT TRUE"));
                 format!("ON CONFLICT ({key}) DO UPDATE SET {assignments} {guard}")
             }
         };
@@ -53,14 +56,20 @@ impl<'a> Writer<'a> {
             || column.r#type.is_domain
             || table.generating_columns.contains(&column.number)
             || table.checks.iter().any(|check| check.columns.contains(&column.number));
-        is_judged && target.mode == Mode::Upsert && !target.resets[at] && !column.is_generated && column.identity.is_none()
+        is_judged
+            && target.mode == Mode::Upsert
+            && !target.resets[at]
+            && !column.is_generated
+            && column.identity.is_none()
     }
 
     /// The columns that these rows change in a row that exists.
     fn changed(self, source: &Source) -> Vec<usize> {
         let (target, columns) = (self.target, &self.target.table.columns);
         let can_change = |at: usize| !target.key.contains(&at) && columns[at].identity != Some('a');
-        (0..columns.len()).filter(|&at| can_change(at) && (source.filled[at] != Filled::None || target.resets[at])).collect()
+        (0..columns.len())
+            .filter(|&at| can_change(at) && (source.filled[at] != Filled::None || target.resets[at]))
+            .collect()
     }
 
     fn assignments_on_conflict(self, source: &Source) -> String {
@@ -72,7 +81,8 @@ impl<'a> Writer<'a> {
             }
             // What the row holds now may be newer than what this statement's snapshot saw.
             let key = list(target.key.iter().map(|&at| format!("excluded.{}", columns[at].name)));
-            let lacking = format!("SELECT {} FROM s WHERE NOT s.h{at}", list(target.key.iter().map(|at| format!("s.c{at}"))));
+            let lacking =
+                format!("SELECT {} FROM s WHERE NOT s.h{at}", list(target.key.iter().map(|at| format!("s.c{at}"))));
             format!("{name} = CASE WHEN ({key}) IN ({lacking}) THEN t.{name} ELSE excluded.{name} END")
         }))
     }
@@ -82,12 +92,22 @@ impl<'a> Writer<'a> {
         let source = self.source(states, |_| true);
         let assignments = list(self.changed(&source).into_iter().map(|at| {
             let name = &table.columns[at].name;
-            format!("{name} = {}", source.value(at, &if target.resets[at] { source.default(at) } else { format!("t.{name}") }))
+            format!(
+                "{name} = {}",
+                source.value(at, &if target.resets[at] { source.default(at) } else { format!("t.{name}") })
+            )
         }));
-        let guard = target.version.map_or(String::new(), |at| format!("AND (t.{} > s.c{at}) IS NOT TRUE", table.columns[at].name));
+        let guard = target
+            .version
+            .map_or(String::new(), |at| format!("AND (t.{} > s.c{at}) IS NOT TRUE", table.columns[at].name));
         let sql = match assignments.as_str() {
             "" => "SELECT WHERE false".into(),
-            _ => format!("UPDATE {} t SET {assignments} FROM s WHERE {} {guard} {}", table.sql(), source.same_key(target.is_ordered), self.returning()),
+            _ => format!(
+                "UPDATE {} t SET {assignments} FROM s WHERE {} {guard} {}",
+                table.sql(),
+                source.same_key(target.is_ordered),
+                self.returning()
+            ),
         };
         source.statement(&sql, Plan::Fresh)
     }
@@ -95,7 +115,10 @@ impl<'a> Writer<'a> {
     pub(super) fn delete(self, states: &[State]) -> Statement<'a> {
         let source = self.source(states, |at| self.target.key.contains(&at));
         let same_key = source.same_key(self.target.is_ordered);
-        source.statement(&format!("DELETE FROM {} t USING s WHERE {same_key} {}", self.target.table.sql(), self.returning()), Plan::Fresh)
+        source.statement(
+            &format!("DELETE FROM {} t USING s WHERE {same_key} {}", self.target.table.sql(), self.returning()),
+            Plan::Fresh,
+        )
     }
 
     fn returning(self) -> &'static str {

@@ -33,10 +33,13 @@ impl Template {
     pub fn link(component: &Component) -> wasmtime::Result<Self> {
         let engine = component.engine();
         let exports: Vec<String> = component.component_type().exports(engine).map(|(name, _)| name.into()).collect();
-        let has = |interface: &str| exports.iter().any(|name| name.starts_with(&format!("headrace:plugin/{interface}@1.")));
+        let has =
+            |interface: &str| exports.iter().any(|name| name.starts_with(&format!("headrace:plugin/{interface}@1.")));
         if !has("batch-transform") && !has("transform") {
             let found = if exports.is_empty() { "nothing".into() } else { exports.join(", ") };
-            bail!("it exports {found}, and not headrace:plugin/transform@1.0.0 or headrace:plugin/batch-transform@1.0.0");
+            bail!(
+                "it exports {found}, and not headrace:plugin/transform@1.0.0 or headrace:plugin/batch-transform@1.0.0"
+            );
         }
         let mut linker = Linker::new(engine);
         wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
@@ -53,7 +56,11 @@ impl Template {
         Ok(match self {
             Self::Packed(template) => {
                 let guest = template.instantiate_async(&mut *store).await?;
-                guest.headrace_plugin_batch_transform().call_configure(store, config).await?.map(|()| Guest::Packed(guest))
+                guest
+                    .headrace_plugin_batch_transform()
+                    .call_configure(store, config)
+                    .await?
+                    .map(|()| Guest::Packed(guest))
             }
             Self::Plain(template) => {
                 let guest = template.instantiate_async(&mut *store).await?;
@@ -64,7 +71,12 @@ impl Template {
 }
 
 impl Guest {
-    pub async fn apply(&self, store: &mut Store<Sandbox>, records: &[Record<'_>], report: Report<'_>) -> wasmtime::Result<()> {
+    pub async fn apply(
+        &self,
+        store: &mut Store<Sandbox>,
+        records: &[Record<'_>],
+        report: Report<'_>,
+    ) -> wasmtime::Result<()> {
         match self {
             Self::Packed(guest) => packed::apply(guest, store, records, report).await,
             Self::Plain(guest) => plain::apply(guest, store, records, report).await,

@@ -78,7 +78,9 @@ impl<'a> Data<'a> {
 fn unpack(results: &Results, records: usize) -> Option<Vec<(usize, Verdict<'_>)>> {
     let (shapes, []) = results.shapes.as_chunks::<8>() else { return None };
     let (mut data, mut verdicts, mut answered) = (Data(&results.data), Vec::with_capacity(records), 0);
-    for (&[index, action, topic, key_format, key, value_format, value, headers], &time) in shapes.iter().zip(&results.timestamps) {
+    for (&[index, action, topic, key_format, key, value_format, value, headers], &time) in
+        shapes.iter().zip(&results.timestamps)
+    {
         let index = usize::try_from(index).ok().filter(|&index| index == answered || index + 1 == answered)?;
         answered = index + 1;
         let change = Change {

@@ -27,7 +27,10 @@ pub(super) async fn apply(
         wit::Outcome::Replace(results) => {
             for result in &results {
                 let mut headers = Vec::new();
-                result.headers.iter().for_each(|h| Header { name: &h.name, value: h.value.as_deref() }.pack(&mut headers));
+                result
+                    .headers
+                    .iter()
+                    .for_each(|h| Header { name: &h.name, value: h.value.as_deref() }.pack(&mut headers));
                 let change = Change {
                     topic: Some(&result.topic),
                     timestamp: Some(result.timestamp),
@@ -58,7 +61,11 @@ fn lower(record: &Record) -> wit::Record {
         timestamp: record.timestamp,
         key: record.key.map(datum),
         value: record.value.map(datum),
-        headers: record.headers.iter().map(|h| wit::Header { name: h.name.into(), value: h.value.map(Vec::from) }).collect(),
+        headers: record
+            .headers
+            .iter()
+            .map(|h| wit::Header { name: h.name.into(), value: h.value.map(Vec::from) })
+            .collect(),
     }
 }
 

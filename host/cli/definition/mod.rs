@@ -1,0 +1,136 @@
+//! Connector files: finding them, reading them, and saying where they are wrong.
+
+mod reader;
+mod settings;
+mod variables;
+mod yaml;
+
+use std::fmt;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use headrace_core::Fault;
+use serde::Deserialize;
+
+use self::reader::Reader;
+pub use self::settings::{DeadLetters, OnBadRecord, Settings, SinkSettings, SourceSettings, TransformSettings};
+
+const MAX_BYTES: u64 = 256 << 10;
+
+/// What is wrong with a definition, beginning with its file and line.
+#[derive(Debug)]
+pub struct Invalid(String);
+
+impl fmt::Display for Invalid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Invalid {}
+
+impl Invalid {
+    fn new(path: &Path, line: Option<usize>, message: impl fmt::Display) -> Self {
+        Self(format!("{}{}: {message}", path.display(), line.map_or(String::new(), |line| format!(":{line}"))))
+    }
+}
+
+#[derive(Clone)]
+pub struct File {
+    pub path: PathBuf,
+    text: String,
+}
+
+impl File {
+    /// Paths in the file are relative to this.
+    pub fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(Path::new(""))
+    }
+
+    /// The fault, with the line of the setting that it names.
+    pub fn blame(&self, fault: &Fault) -> Invalid {
+        Invalid::new(&self.path, fault.setting.as_ref().and_then(|setting| yaml::line_of(&self.text, setting)), fault)
+    }
+}
+
+pub struct Definition {
+    pub name: String,
+    pub settings: Settings,
+    pub file: File,
+}
+
+impl Definition {
+    pub fn load(path: &Path) -> Result<Self, Invalid> {
+        let mut bytes = Vec::new();
+        let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
+        if read.map_err(|error| Invalid::new(path, None, format!("cannot read it: {error}")))? as u64 > MAX_BYTES {
+            return Err(Invalid::new(path, None, format!("a connector file is at most {} KiB", MAX_BYTES >> 10)));
+        }
+        let text = str::from_utf8(&bytes).map_err(|error| {
+            let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
+            Invalid::new(path, Some(line), "this is not UTF-8; save the file in that encoding")
+        })?;
+        let file = File { path: path.into(), text: text.trim_start_matches('\u{feff}').into() };
+        let root = yaml::parse(&file.text).map_err(|(line, message)| Invalid::new(path, line, message))?;
+        let settings =
+            Settings::deserialize(Reader::new(&root, file.folder())).map_err(|error| file.blame(&error.0))?;
+        let name = settings.name.clone().unwrap_or_else(|| stem(path));
+        settings.validate(&name).map_err(|fault| file.blame(&fault))?;
+        Ok(Self { name, settings, file })
+    }
+
+    /// Two connectors in one group would each get only some of the records.
+    fn clash(&self, earlier: &Self) -> Option<Fault> {
+        let (SourceSettings::Kafka(ours), SourceSettings::Kafka(theirs)) =
+            (&self.settings.source, &earlier.settings.source);
+        let (group, other) = (ours.group(&self.name), earlier.file.path.display());
+        if self.name == earlier.name {
+            return Some(Fault::setting("name", format!("{other} also defines a connector named {}", self.name)));
+        }
+        let shares_group = ours.brokers == theirs.brokers && group == theirs.group(&earlier.name);
+        shares_group.then(|| {
+            Fault::setting(
+                "source.kafka.group",
+                format!("{other} also uses group {group}; give each connector its own"),
+            )
+        })
+    }
+}
+
+pub fn stem(path: &Path) -> String {
+    path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+pub type Loaded = (PathBuf, Result<Definition, Invalid>);
+
+/// Every file that is named, and the YAML files directly inside each folder that is.
+pub fn load_all(paths: &[PathBuf]) -> Result<Vec<Loaded>, Invalid> {
+    let mut loaded = Vec::<Loaded>::new();
+    for path in paths {
+        for file in files_in(path).map_err(|error| Invalid::new(path, None, format!("cannot read it: {error}")))? {
+            if loaded.iter().any(|(known, _)| *known == file) {
+                continue;
+            }
+            let definition = Definition::load(&file).and_then(|new| {
+                let clash = loaded.iter().find_map(|(_, earlier)| new.clash(earlier.as_ref().ok()?));
+                clash.map(|fault| new.file.blame(&fault)).map_or(Ok(new), Err)
+            });
+            loaded.push((file, definition));
+        }
+    }
+    Ok(loaded)
+}
+
+fn files_in(path: &Path) -> std::io::Result<Vec<PathBuf>> {
+    if !path.metadata()?.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let mut files = path.read_dir()?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
+    let is_yaml = |file: &Path| {
+        file.extension().is_some_and(|end| end.eq_ignore_ascii_case("yaml") || end.eq_ignore_ascii_case("yml"))
+    };
+    // Editors and Kubernetes keep their own files under names that begin with a dot.
+    files.retain(|file| is_yaml(file) && !stem(file).starts_with('.') && !file.is_dir());
+    files.sort();
+    Ok(files)
+}

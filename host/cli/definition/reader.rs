@@ -1,0 +1,217 @@
+//! Reads settings out of the YAML tree. The setting's type decides how a value is read, after its variables are
+//! replaced, and an error names the setting.
+
+use std::fmt;
+use std::path::Path;
+
+use headrace_core::Fault;
+use headrace_core::settings::suggestion;
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{self, DeserializeSeed, Error as _, IntoDeserializer, MapAccess, SeqAccess, Visitor};
+use serde::{Deserializer, forward_to_deserialize_any};
+use serde_yaml::Value;
+
+use super::variables::expand;
+use super::yaml::Node;
+
+#[derive(Debug)]
+pub(super) struct Error(pub Fault);
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::error::Error for Error {}
+
+fn unknown(what: &str, word: &str, known: &[&str]) -> Error {
+    let likely = suggestion(word, known.iter().copied());
+    let hint = if likely.is_empty() { format!("; expected one of: {}", known.join(", ")) } else { likely };
+    Error::custom(format!("unknown {what} `{word}`{hint}"))
+}
+
+impl de::Error for Error {
+    fn custom<T: fmt::Display>(message: T) -> Self {
+        Self(Fault::operator(message.to_string()))
+    }
+
+    fn unknown_field(field: &str, known: &'static [&'static str]) -> Self {
+        unknown("setting", field, known)
+    }
+
+    fn unknown_variant(variant: &str, known: &'static [&'static str]) -> Self {
+        unknown("choice", variant, known)
+    }
+
+    fn missing_field(field: &'static str) -> Self {
+        Self::custom(format!("`{field}` is missing"))
+    }
+
+    fn invalid_value(found: de::Unexpected, _: &dyn de::Expected) -> Self {
+        Self::custom(if found == de::Unexpected::Unsigned(0) {
+            "must be at least 1".into()
+        } else {
+            format!("cannot be {found}")
+        })
+    }
+}
+
+impl Error {
+    /// Errors learn their place as they leave each section.
+    fn within(self, step: &str) -> Self {
+        let setting = match self.0.setting.as_deref() {
+            None => step.into(),
+            Some(rest) if rest.starts_with('[') => format!("{step}{rest}"),
+            Some(rest) => format!("{step}.{rest}"),
+        };
+        Self(self.0.at(setting))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Reader<'a> {
+    node: &'a Node,
+    folder: &'a Path,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(node: &'a Node, folder: &'a Path) -> Self {
+        Self { node, folder }
+    }
+
+    fn is_null(self) -> bool {
+        matches!(self.node, Node::Scalar { typed: Value::Null, .. })
+    }
+
+    fn text(self) -> Result<String, Error> {
+        match self.node {
+            _ if self.is_null() => Err(Error::custom("has no value")),
+            Node::Scalar { text, .. } => expand(text, self.folder).map_err(Error::custom),
+            Node::List(_) => Err(Error::custom("takes one value, not a list")),
+            Node::Map(_) => {
+                Err(Error::custom("takes one value, not a section; a value that begins with `{` needs quotes"))
+            }
+        }
+    }
+
+    fn entries(self) -> Result<Entries<'a>, Error> {
+        match self.node {
+            _ if self.is_null() => Ok(Entries(&[], self.folder)),
+            Node::Map(entries) => Ok(Entries(entries, self.folder)),
+            // The value is not quoted, as it may be a secret in the wrong place.
+            _ => Err(Error::custom(
+                "takes a section of `name: value` settings; check the indentation, and the space after each colon",
+            )),
+        }
+    }
+}
+
+impl<'de> Deserializer<'de> for Reader<'_> {
+    type Error = Error;
+
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        match self.node {
+            Node::Scalar { typed: Value::String(_), .. } => self.deserialize_string(visitor),
+            Node::Scalar { typed, .. } => typed.clone().deserialize_any(visitor).map_err(Error::custom),
+            Node::List(_) => self.deserialize_seq(visitor),
+            Node::Map(_) => self.deserialize_map(visitor),
+        }
+    }
+
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_string(self.text()?)
+    }
+
+    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        self.deserialize_string(visitor)
+    }
+
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        match self.text()?.trim().to_lowercase().as_str() {
+            "true" | "yes" | "on" => visitor.visit_bool(true),
+            "false" | "no" | "off" => visitor.visit_bool(false),
+            other => Err(Error::custom(format!("`{other}` is neither true nor false"))),
+        }
+    }
+
+    fn deserialize_u64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        let text = self.text()?;
+        visitor
+            .visit_u64(text.trim().parse().map_err(|_| Error::custom(format!("`{text}` is not a count, such as 4")))?)
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        if self.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
+    }
+
+    /// One value stands for a list of one.
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        let items = match self.node {
+            _ if self.is_null() => &[],
+            Node::List(items) => &items[..],
+            one => std::slice::from_ref(one),
+        };
+        visitor.visit_seq(Items(items.iter().enumerate(), self.folder))
+    }
+
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_map(self.entries()?)
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(self, _: &str, _: &[&str], visitor: V) -> Result<V::Value, Error> {
+        self.deserialize_map(visitor)
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(self, _: &str, choices: &[&str], visitor: V) -> Result<V::Value, Error> {
+        match self.node {
+            Node::Scalar { .. } if !self.is_null() => visitor.visit_enum(self.text()?.into_deserializer()),
+            Node::Map(entries) if entries.len() == 1 => visitor.visit_enum(MapAccessDeserializer::new(self.entries()?)),
+            _ => {
+                let error = Error::custom(format!(
+                    "expected just one of: {}, with its settings indented below it",
+                    choices.join(", ")
+                ));
+                let entries = self.entries().map_or(&[][..], |entries| entries.0);
+                let stray = entries.iter().find(|(key, _)| !choices.contains(&key.as_str()));
+                Err(stray.into_iter().fold(error, |error, (key, _)| error.within(key)))
+            }
+        }
+    }
+
+    forward_to_deserialize_any! {
+        i8 i16 i32 i64 i128 u8 u16 u32 u128 f32 f64 char bytes byte_buf unit unit_struct newtype_struct tuple
+        tuple_struct identifier ignored_any
+    }
+}
+
+struct Items<'a>(std::iter::Enumerate<std::slice::Iter<'a, Node>>, &'a Path);
+
+impl<'de> SeqAccess<'de> for Items<'_> {
+    type Error = Error;
+
+    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Error> {
+        let item = self.0.next().map(|(at, node)| {
+            seed.deserialize(Reader::new(node, self.1)).map_err(|error| error.within(&format!("[{at}]")))
+        });
+        item.transpose()
+    }
+}
+
+struct Entries<'a>(&'a [(String, Node)], &'a Path);
+
+impl<'de> MapAccess<'de> for Entries<'_> {
+    type Error = Error;
+
+    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Error> {
+        let key = self.0.first().map(|(key, _)| {
+            seed.deserialize(key.as_str().into_deserializer()).map_err(|error: Error| error.within(key))
+        });
+        key.transpose()
+    }
+
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Error> {
+        let (key, node) = self.0.split_off_first().expect("a value follows its key");
+        seed.deserialize(Reader::new(node, self.1)).map_err(|error| error.within(key))
+    }
+}

@@ -1,0 +1,187 @@
+//! YAML as a tree that keeps each value as it was typed, and the line on which a setting stands.
+
+use std::fmt;
+
+use serde::de::{DeserializeSeed, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_yaml::Value;
+
+const MERGE: &str = "<<";
+/// The parser's time grows with the square of the depth, so it is not given more.
+const MAX_BRACKETS: usize = 128;
+
+#[derive(Clone)]
+pub(super) enum Node {
+    /// `007` is a number as a plugin's config, and three characters as a password.
+    Scalar {
+        text: String,
+        typed: Value,
+    },
+    List(Vec<Node>),
+    Map(Vec<(String, Node)>),
+}
+
+/// An error has a line, if one is known.
+pub(super) fn parse(text: &str) -> Result<Node, (Option<usize>, String)> {
+    let mut depth = 0_usize;
+    for (line, character) in
+        text.lines().zip(1..).flat_map(|(text, line)| text.chars().map(move |character| (line, character)))
+    {
+        depth =
+            (depth + usize::from(matches!(character, '[' | '{'))).saturating_sub(matches!(character, ']' | '}').into());
+        if depth > MAX_BRACKETS {
+            return Err((Some(line), format!("brackets nest more than {MAX_BRACKETS} deep")));
+        }
+    }
+    let mut roots = Vec::new();
+    for (first, second) in serde_yaml::Deserializer::from_str(text).zip(serde_yaml::Deserializer::from_str(text)) {
+        let shape = Value::deserialize(first).map_err(|error| explain(text, &error))?;
+        if !shape.is_null() {
+            roots.push(Shape(&shape).deserialize(second).map_err(|error| explain(text, &error))?);
+        }
+    }
+    match <[Node; 1]>::try_from(roots) {
+        // Keys such as `x-database` only hold anchors.
+        Ok([Node::Map(entries)]) => {
+            Ok(Node::Map(entries.into_iter().filter(|(key, _)| !key.starts_with("x-")).collect()))
+        }
+        Err(roots) if roots.len() > 1 => {
+            Err((None, "it holds several YAML documents; give each connector its own file".into()))
+        }
+        _ => Err((None, "a connector needs the sections `source` and `sink`".into())),
+    }
+}
+
+fn explain(text: &str, error: &serde_yaml::Error) -> (Option<usize>, String) {
+    let line = error.location().map(|location| location.line());
+    let hint = match line.and_then(|line| text.lines().nth(line - 1)).unwrap_or_default() {
+        line if line.trim_start_matches(' ').starts_with('\t') => "; YAML is indented with spaces, not tabs",
+        line if line.contains("${") => "; inside brackets, put a value with ${...} in quotes",
+        line if line.contains("{topic}") => "; put a value with {topic} in quotes",
+        _ => "",
+    };
+    (line, format!("{error}{hint}"))
+}
+
+/// Reads a value again, now that its shape is known, so that scalars can be asked for as text.
+struct Shape<'a>(&'a Value);
+
+impl<'de> DeserializeSeed<'de> for Shape<'_> {
+    type Value = Node;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Node, D::Error> {
+        match self.0 {
+            Value::Sequence(_) => deserializer.deserialize_seq(self),
+            Value::Mapping(_) => deserializer.deserialize_map(self),
+            Value::Tagged(_) => Err(D::Error::custom("a value that begins with `!` needs quotes")),
+            typed => Ok(Node::Scalar { text: String::deserialize(deserializer)?, typed: typed.clone() }),
+        }
+    }
+}
+
+impl<'de> Visitor<'de> for Shape<'_> {
+    type Value = Node;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a list or a section")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Node, A::Error> {
+        let items = self
+            .0
+            .as_sequence()
+            .into_iter()
+            .flatten()
+            .filter_map(|item| list.next_element_seed(Shape(item)).transpose());
+        items.collect::<Result<_, _>>().map(Node::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Node, A::Error> {
+        let (mut entries, mut merged) = (Vec::new(), Vec::new());
+        for (_, value) in self.0.as_mapping().into_iter().flatten() {
+            match (map.next_key::<String>()?.unwrap_or_default(), map.next_value_seed(Shape(value))?) {
+                (key, Node::List(sections)) if key == MERGE => merged = sections,
+                (key, section) if key == MERGE => merged = vec![section],
+                entry => entries.push(entry),
+            }
+        }
+        for section in merged {
+            let Node::Map(mut inherited) = section else { return Err(A::Error::custom("`<<` merges only sections")) };
+            inherited.retain(|(key, _)| !entries.iter().any(|(own, _)| own == key));
+            entries.append(&mut inherited);
+        }
+        Ok(Node::Map(entries))
+    }
+}
+
+/// The line of a setting such as `transforms[0].wasm.path`, or else of the nearest section around it.
+pub(super) fn line_of(text: &str, setting: &str) -> Option<usize> {
+    let ends = setting.rmatch_indices(['.', '[']).map(|(at, _)| at);
+    std::iter::once(setting.len()).chain(ends).find_map(|end| {
+        let found = serde_yaml::Deserializer::from_str(text)
+            .find_map(|document| Search(Some(&setting[..end])).deserialize(document).err());
+        Some(found?.location()?.line())
+    })
+}
+
+/// Fails at the setting that it is given, since the parser tells a place only in an error.
+#[derive(Clone, Copy)]
+struct Search<'a>(Option<&'a str>);
+
+impl<'de> DeserializeSeed<'de> for Search<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        match self.0 {
+            None => IgnoredAny::deserialize(deserializer).map(drop),
+            Some(_) => deserializer.deserialize_any(self),
+        }
+    }
+}
+
+impl<'de> Visitor<'de> for Search<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("no scalar, which is the nearest thing to the setting")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
+        let within = |at: usize| Search(self.0.and_then(|path| path.strip_prefix(&format!("[{at}]"))));
+        (0..).map_while(|at| list.next_element_seed(within(at)).transpose()).collect()
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        let path = self.0.unwrap_or_default().trim_start_matches('.');
+        while let Some(rest) = map.next_key_seed(Key(path))? {
+            map.next_value_seed(Search(rest))?;
+        }
+        Ok(())
+    }
+}
+
+/// Fails at a key that ends the path, and gives the rest of a path that goes on through it.
+struct Key<'a>(&'a str);
+
+impl<'de, 'a> DeserializeSeed<'de> for Key<'a> {
+    type Value = Option<&'a str>;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
+        deserializer.deserialize_str(self)
+    }
+}
+
+impl<'a> Visitor<'_> for Key<'a> {
+    type Value = Option<&'a str>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a key")
+    }
+
+    fn visit_str<E: Error>(self, key: &str) -> Result<Self::Value, E> {
+        if self.0.is_empty() || key == self.0 {
+            return Err(E::custom("found"));
+        }
+        Ok(self.0.strip_prefix(key).filter(|rest| rest.starts_with(['.', '['])))
+    }
+}

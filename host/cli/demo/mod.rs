@@ -1,0 +1,124 @@
+//! `headrace demo`: an ordinary connector between an embedded broker and PostgreSQL.
+
+mod orders;
+mod server;
+
+use std::time::{Duration, Instant};
+
+use anyhow::bail;
+use headrace_core::{State, Status};
+use headrace_kafka::Extent;
+use rdkafka::mocking::MockCluster;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use self::orders::Orders;
+use self::server::Server;
+use crate::commands::run::stop_on_signal;
+use crate::connector::Connector;
+use crate::definition::Definition;
+use crate::{Exit, table};
+
+const DEFINITION: &str = include_str!("connector.yaml");
+const MASK: &[u8] = include_bytes!("../../../plugins/prebuilt/mask.wasm");
+const TICK: Duration = Duration::from_millis(50);
+const ORDERS_A_TICK: u64 = 1000;
+/// The embedded broker keeps only a few megabytes of each partition.
+const MAX_BACKLOG: u64 = 20_000;
+
+pub async fn run(seconds: u64) -> anyhow::Result<Exit> {
+    let stop = stop_on_signal()?;
+    let given = std::env::var("DATABASE_URL").ok().filter(|url| !url.is_empty());
+    let server = if given.is_none() { Some(Server::start().await?) } else { None };
+    let broker = MockCluster::new(1)?;
+    broker.create_topic(orders::TOPIC, 4, 1)?;
+
+    let (folder, schema) = (tempfile::tempdir()?, format!("headrace_demo_{:08x}", fastrand::u32(..)));
+    let url = server.as_ref().map(Server::url).or(given).unwrap_or_default();
+    for (name, text) in [
+        ("demo.yaml", DEFINITION),
+        ("brokers", &broker.bootstrap_servers()),
+        ("database-url", &url),
+        ("schema", &schema),
+    ] {
+        std::fs::write(folder.path().join(name), text)?;
+    }
+    std::fs::write(folder.path().join("mask.wasm"), MASK)?;
+    let connector = Connector::new(&Definition::load(&folder.path().join("demo.yaml"))?).await?;
+    connector
+        .sink
+        .query(&format!("CREATE SCHEMA {schema}; CREATE TABLE {schema}.orders ({})", orders::COLUMNS))
+        .await?;
+    let place =
+        if server.is_some() { "a private PostgreSQL".into() } else { format!("schema {schema} of DATABASE_URL") };
+    println!(
+        "Orders flow from an embedded broker, through mask.wasm, into {place}.\nThe connector file:\n\n{DEFINITION}"
+    );
+
+    let (status, done) = (Status::new("demo"), CancellationToken::new());
+    let show = async {
+        let _finish = done.clone().drop_guard();
+        stop.run_until_cancelled(send(&connector, &status, &broker.bootstrap_servers(), Duration::from_secs(seconds)))
+            .await
+            .unwrap_or(Ok(()))
+    };
+    let ((), sent) = tokio::join!(connector.run(status.clone(), Extent::Forever, &done), show);
+    let shown = async {
+        sent?;
+        read_back(&connector, &schema).await
+    }
+    .await;
+    connector.sink.query(&format!("DROP SCHEMA {schema} CASCADE")).await?;
+    shown.map(|()| Exit::Done)
+}
+
+async fn send(connector: &Connector, status: &Status, brokers: &str, time: Duration) -> anyhow::Result<()> {
+    let (metrics, mut orders) = (&connector.pipeline.metrics, Orders::new(brokers)?);
+    let (mut started, mut reported) = (None, 0);
+    loop {
+        sleep(TICK).await;
+        match status.state() {
+            State::Failed => bail!("the connector failed"),
+            State::Running => _ = started.get_or_insert_with(Instant::now),
+            _ => {}
+        }
+        let Some(elapsed) = started.map(|started| started.elapsed()) else { continue };
+        let backlog = orders.sent - metrics.read.get();
+        if elapsed.as_secs() > reported {
+            reported = elapsed.as_secs();
+            println!(
+                "{reported:>4} s  {:>9} sent  {:>9} written  {:>4} dead letters",
+                orders.sent,
+                metrics.written.get(),
+                metrics.dead_lettered()
+            );
+        }
+        if elapsed < time && backlog < MAX_BACKLOG {
+            orders.send(ORDERS_A_TICK)?;
+        } else if backlog == 0 {
+            return Ok(());
+        }
+    }
+}
+
+async fn read_back(connector: &Connector, schema: &str) -> anyhow::Result<()> {
+    let (sink, metrics) = (&connector.sink, &connector.pipeline.metrics);
+    let rows = sink.query(&format!("SELECT count(*) FROM {schema}.orders")).await?.concat().concat();
+    println!(
+        "\n{} orders were read: the table has {rows} rows, and {} are dead letters.",
+        metrics.read.get(),
+        metrics.dead_lettered()
+    );
+    println!("\nThe first rows, read back from PostgreSQL:\n");
+    let heading = ["id", "email", "item", "quantity", "amount", "placed_at"];
+    table::print(
+        &heading,
+        sink.query(&format!("SELECT {} FROM {schema}.orders ORDER BY id LIMIT 5", heading.join(", "))).await?,
+    );
+    println!("\nThe first dead letters:\n");
+    let letters = format!(
+        "SELECT convert_from(key, 'UTF8')::bigint, split_part(error, ': Failing', 1) FROM {schema}.dead_letters ORDER BY 1 LIMIT 3"
+    );
+    table::print(&["key", "error"], sink.query(&letters).await?);
+    Ok(())
+}
