@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 use anyhow::bail;
 use headrace_core::{State, Status};
 use headrace_kafka::Extent;
-use rdkafka::mocking::MockCluster;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
@@ -30,17 +29,13 @@ pub async fn run(seconds: u64) -> anyhow::Result<Exit> {
     let stop = stop_on_signal()?;
     let given = std::env::var("DATABASE_URL").ok().filter(|url| !url.is_empty());
     let server = if given.is_none() { Some(Server::start().await?) } else { None };
-    let broker = MockCluster::new(1)?;
-    broker.create_topic(orders::TOPIC, 4, 1)?;
+    let mut orders = Orders::start()?;
 
     let (folder, schema) = (tempfile::tempdir()?, format!("headrace_demo_{:08x}", fastrand::u32(..)));
     let url = server.as_ref().map(Server::url).or(given).unwrap_or_default();
-    for (name, text) in [
-        ("demo.yaml", DEFINITION),
-        ("brokers", &broker.bootstrap_servers()),
-        ("database-url", &url),
-        ("schema", &schema),
-    ] {
+    for (name, text) in
+        [("demo.yaml", DEFINITION), ("brokers", &orders.brokers), ("database-url", &url), ("schema", &schema)]
+    {
         std::fs::write(folder.path().join(name), text)?;
     }
     std::fs::write(folder.path().join("mask.wasm"), MASK)?;
@@ -58,7 +53,7 @@ pub async fn run(seconds: u64) -> anyhow::Result<Exit> {
     let (status, done) = (Status::new("demo"), CancellationToken::new());
     let show = async {
         let _finish = done.clone().drop_guard();
-        stop.run_until_cancelled(send(&connector, &status, &broker.bootstrap_servers(), Duration::from_secs(seconds)))
+        stop.run_until_cancelled(send(&connector, &status, &mut orders, Duration::from_secs(seconds)))
             .await
             .unwrap_or(Ok(()))
     };
@@ -72,8 +67,8 @@ pub async fn run(seconds: u64) -> anyhow::Result<Exit> {
     shown.map(|()| Exit::Done)
 }
 
-async fn send(connector: &Connector, status: &Status, brokers: &str, time: Duration) -> anyhow::Result<()> {
-    let (metrics, mut orders) = (&connector.pipeline.metrics, Orders::new(brokers)?);
+async fn send(connector: &Connector, status: &Status, orders: &mut Orders, time: Duration) -> anyhow::Result<()> {
+    let metrics = &connector.pipeline.metrics;
     let (mut started, mut reported) = (None, 0);
     loop {
         sleep(TICK).await;

@@ -1,10 +1,13 @@
-//! Sample orders, a few of them bad.
+//! The embedded broker, and sample orders for it, a few of them bad.
 
 use rdkafka::ClientConfig;
+use rdkafka::bindings::{
+    rd_kafka_handle_mock_cluster, rd_kafka_mock_group_initial_rebalance_delay_ms, rd_kafka_mock_set_controller_id,
+};
 use rdkafka::error::KafkaResult;
 use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedProducer};
 
-pub const TOPIC: &str = "orders";
+const TOPIC: &str = "orders";
 pub const COLUMNS: &str = "id bigint PRIMARY KEY, email text, item text, quantity integer CHECK (quantity > 0), \
     amount numeric(10, 2), placed_at timestamptz";
 
@@ -13,12 +16,27 @@ const BAD_EVERY: u64 = 20_000;
 
 pub struct Orders {
     producer: ThreadedProducer<DefaultProducerContext>,
+    pub brokers: String,
     pub sent: u64,
 }
 
 impl Orders {
-    pub fn new(brokers: &str) -> KafkaResult<Self> {
-        Ok(Self { producer: ClientConfig::new().set("bootstrap.servers", brokers).create()?, sent: 0 })
+    /// The broker is librdkafka's mock cluster, and lives inside the producer.
+    pub fn start() -> KafkaResult<Self> {
+        let producer: ThreadedProducer<_> = ClientConfig::new().set("test.mock.num.brokers", "1").create()?;
+        let cluster = producer.client().mock_cluster().expect("the producer was given a mock cluster");
+        cluster.create_topic(TOPIC, 4, 1)?;
+        // By default it has no controller to answer admin requests, and keeps a new group waiting.
+        // SAFETY: the cluster exists, and lives as long as the producer.
+        #[allow(unsafe_code)]
+        unsafe {
+            let cluster = rd_kafka_handle_mock_cluster(producer.client().native_ptr());
+            rd_kafka_mock_set_controller_id(cluster, 1);
+            rd_kafka_mock_group_initial_rebalance_delay_ms(cluster, 0);
+        }
+        let brokers = cluster.bootstrap_servers();
+        drop(cluster);
+        Ok(Self { producer, brokers, sent: 0 })
     }
 
     pub fn send(&mut self, count: u64) -> KafkaResult<()> {

@@ -43,7 +43,7 @@ impl Context {
 
     /// The fault for a failure to do `what`.
     pub fn fault(&self, what: &str, error: &KafkaError) -> Fault {
-        let code = error.rdkafka_error_code();
+        let code = if let KafkaError::AdminOp(code) = error { Some(*code) } else { error.rdkafka_error_code() };
         let unreachable = matches!(
             code,
             Some(Code::BrokerTransportFailure | Code::AllBrokersDown | Code::OperationTimedOut | Code::MessageTimedOut)
