@@ -1,1 +1,13 @@
+//! The binary against real Apache Kafka and PostgreSQL. `tests/run` installs what these tests need.
 
+mod dead_letters;
+mod definitions;
+mod faults;
+mod groups;
+mod offsets;
+mod operating;
+mod outages;
+mod sandbox;
+mod sink;
+mod source;
+mod support;

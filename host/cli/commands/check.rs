@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use futures_util::future::join_all;
-use headrace_core::Fault;
+use headrace_core::{Fault, Sink};
 
 use crate::Exit;
 use crate::connector::{Connector, transforms};
@@ -73,5 +73,11 @@ async fn examine(definition: &Definition) -> Result<Findings, Invalid> {
         }
     };
     findings.errors.extend(connector.sink.check(&topics.iter().map(String::as_str).collect::<Vec<_>>()).await);
+    if findings.errors.is_empty() && !topics.is_empty() {
+        match connector.source.offsets(connector.sink.ledger()).await {
+            Ok(offsets) => findings.errors.extend(offsets.into_iter().find_map(|at| at.next.err())),
+            Err(fault) => findings.errors.push(fault),
+        }
+    }
     Ok(findings)
 }

@@ -33,7 +33,7 @@ pub async fn run(file: &Path, reset: Option<Reset>) -> anyhow::Result<Exit> {
     let known = |offset: Option<Offset>| offset.map_or("-".into(), |offset| offset.to_string());
     let rows = source.offsets(sink.ledger()).await?.into_iter().map(|at| {
         let place = [at.partition.topic.to_string(), at.partition.number.to_string()];
-        let lag = at.next.map_or_else(String::from, |next| next.until(at.end).to_string());
+        let lag = at.next.map_or_else(|fault| fault.message, |next| next.until(at.end).to_string());
         place
             .into_iter()
             .chain([at.stored, at.committed, Some(at.beginning), Some(at.end)].map(known))

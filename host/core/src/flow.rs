@@ -16,6 +16,8 @@ use crate::pipeline::Delivery;
 use crate::{Batch, Fault, Lanes, Partition, Pipeline, Positions, Token};
 
 const MAX_LANES: usize = 4;
+/// How long a lane is idle before it makes sure that the sink still has what it wrote.
+const AUDIT_EVERY: Duration = Duration::from_secs(15);
 
 type Preparing = AbortOnDropHandle<Result<Batch, Fault>>;
 
@@ -118,7 +120,12 @@ async fn write(
     let limits = pipeline.limits;
     let prepared = stream::poll_fn(|context| batches.poll_recv(context)).then(async |batch| batch.await?);
     let mut prepared = pin!(prepared.peekable());
-    while let Some(first) = prepared.next().await {
+    loop {
+        let Ok(first) = timeout(AUDIT_EVERY, prepared.next()).await else {
+            pipeline.audit(&delivery).await?;
+            continue;
+        };
+        let Some(first) = first else { return Ok(()) };
         let mut gathered = vec![first?];
         let mut total = weight(&pipeline, &gathered[0]);
         let deadline = Instant::now() + limits.linger.0;
@@ -141,5 +148,4 @@ async fn write(
         });
         outcome?;
     }
-    Ok(())
 }

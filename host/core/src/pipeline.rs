@@ -65,6 +65,22 @@ impl Pipeline {
         tokio::task::spawn_blocking(work).await?
     }
 
+    /// A database that went back in time, as in a failover, is otherwise noticed only by the next write.
+    pub(crate) async fn audit(&self, delivery: &Delivery) -> Result<(), Fault> {
+        let Some(ledger) = self.sink.ledger() else { return Ok(()) };
+        let stored = ledger.read().await?;
+        match delivery
+            .settled
+            .iter()
+            .find(|&(partition, &at)| stored.get(partition).is_none_or(|stored| stored.offset < at))
+        {
+            Some((partition, _)) => {
+                Err(Fault::transient(format!("the sink has lost records of {partition}; reading them again")))
+            }
+            None => Ok(()),
+        }
+    }
+
     /// Settles prepared batches in one transaction, and moves `delivery.settled` past them.
     pub(crate) async fn deliver(&self, batches: &[Batch], delivery: &mut Delivery) -> Result<(), Fault> {
         let mut gathered = Gathered::from(batches);

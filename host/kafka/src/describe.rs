@@ -1,4 +1,4 @@
-//! Two admin requests that librdkafka has and its Rust binding lacks.
+//! Questions about topics and groups that librdkafka has and its Rust binding lacks.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, c_char};
@@ -116,5 +116,19 @@ pub(crate) fn group_members(
             }
         }
         Ok(members)
+    }
+}
+
+/// Whether the group has admitted this consumer.
+pub(crate) fn has_joined(client: &Client<impl ClientContext>) -> bool {
+    // SAFETY: the metadata is a copy, which is destroyed here alone.
+    unsafe {
+        let metadata = rd_kafka_consumer_group_metadata(client.native_ptr());
+        if metadata.is_null() {
+            return false;
+        }
+        let generation = rd_kafka_consumer_group_metadata_generation_id(metadata);
+        rd_kafka_consumer_group_metadata_destroy(metadata);
+        generation > 0
     }
 }

@@ -15,11 +15,13 @@ use tokio_util::sync::CancellationToken;
 
 use crate::client::{Context, Rebalance, list, partition_of};
 use crate::cluster::{TIMEOUT, TopicIds};
+use crate::describe::has_joined;
 use crate::prefetch::Prefetch;
 use crate::resume::mark;
 
 /// The longest that a member waits for anything without polling.
 pub(crate) const TICK: Duration = Duration::from_millis(100);
+const UNASSIGNED_AFTER: Duration = Duration::from_secs(2);
 
 /// Why a member cannot go on with what it is doing.
 pub(crate) enum Interruption {
@@ -84,6 +86,19 @@ impl<'c> Member<'c> {
         // librdkafka waits out the rest by itself, and the survey tells of outages.
         let fault = error.map(self.fault("take part in the consumer group"));
         fault.filter(|fault| fault.kind == FaultKind::Operator).map_or(Ok(()), |fault| Err(fault.into()))
+    }
+
+    /// Polls until the group has said what this member holds. Under KIP-848 it says nothing to one that gets nothing.
+    pub fn await_assignment(&mut self) -> Result<(), Interruption> {
+        let mut joined = None;
+        while self.held.is_none() {
+            self.poll(TICK)?;
+            joined = joined.or_else(|| has_joined(self.consumer.client()).then(Instant::now));
+            if joined.is_some_and(|joined| joined.elapsed() > UNASSIGNED_AFTER) {
+                self.held.get_or_insert_default();
+            }
+        }
+        Ok(())
     }
 
     /// Awaits `work`, and polls meanwhile.

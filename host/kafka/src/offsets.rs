@@ -8,7 +8,7 @@ use rdkafka::consumer::{CommitMode, Consumer};
 use crate::KafkaSource;
 use crate::cluster::topics_of;
 use crate::member::offsets;
-use crate::resume::choose;
+use crate::resume::{choose, undecided};
 
 #[derive(Clone, Copy)]
 pub enum ResetTo {
@@ -24,7 +24,7 @@ pub struct PartitionOffsets {
     pub beginning: Offset,
     pub end: Offset,
     /// Where the connector would go on, or why an operator must choose.
-    pub next: Result<Offset, &'static str>,
+    pub next: Result<Offset, Fault>,
 }
 
 impl KafkaSource {
@@ -48,6 +48,7 @@ impl KafkaSource {
             let known =
                 if ledger.is_some() { choose(commit, bookmark, &topic_ids[&*partition.topic]) } else { Ok(committed) };
             let next = known.map(|known| known.unwrap_or(self.settings.start.between(beginning, end)));
+            let next = next.map_err(|why| undecided(&partition, &self.cluster.group, why));
             PartitionOffsets {
                 partition,
                 stored: bookmark.map(|bookmark| bookmark.offset),

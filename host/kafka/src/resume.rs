@@ -13,7 +13,10 @@ pub(crate) static LOST: LazyLock<IntCounterVec> = LazyLock::new(|| {
     metrics::counter("headrace_offsets_lost_total", "Offsets that Kafka deleted before they were read.", &["connector"])
 });
 
-const CHOOSE: &str = "Stop the connector and choose where to go on, with `headrace offsets FILE --reset`";
+pub(crate) fn undecided(partition: &Partition, group: &str, why: &str) -> Fault {
+    let remedy = "Stop the connector and choose where to go on, with `headrace offsets FILE --reset`";
+    Fault::operator(format!("{partition} of group {group}: {why}. {remedy}"))
+}
 
 /// The metadata of a commit whose offset is also in the sink's ledger.
 pub(crate) fn mark(topic_id: &str, offset: Offset) -> String {
@@ -59,7 +62,7 @@ pub(crate) async fn resume(
     for partition in partitions {
         let (topic_id, commit) = (&topic_ids[&*partition.topic], commits.get(partition));
         let (beginning, end) = (beginnings[partition], ends[partition]);
-        let undecided = |why: &str| Fault::operator(format!("{partition} of group {}: {why}. {CHOOSE}", cluster.group));
+        let undecided = |why: &str| undecided(partition, &cluster.group, why);
         let known = match ledger {
             Some(_) => choose(commit, stored.get(partition), topic_id).map_err(undecided)?,
             None => reached.get(partition).copied().or(commit.map(|commit| commit.offset)),

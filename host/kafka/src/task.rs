@@ -93,11 +93,10 @@ impl Task {
     fn stretch(&mut self, member: &mut Member) -> Result<Infallible, Interruption> {
         let held: Vec<Partition> = member.held.iter().flatten().cloned().collect();
         if held.is_empty() {
+            member.await_assignment()?;
+            self.reporter.well(State::Standby);
+            self.publish(Some(&Positions::new()));
             loop {
-                if member.held.is_some() {
-                    self.reporter.well(State::Standby);
-                    self.publish(Some(&Positions::new()));
-                }
                 member.poll(TICK)?;
             }
         }

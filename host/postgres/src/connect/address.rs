@@ -10,7 +10,7 @@ use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode
 use regex::Regex;
 use secrecy::ExposeSecret;
 use tokio_postgres::Config;
-use tokio_postgres::config::Host;
+use tokio_postgres::config::{Host, TargetSessionAttrs};
 
 use super::tls::Tls;
 use crate::PostgresSettings;
@@ -77,6 +77,10 @@ impl Address {
         let mut config: Config = whole.parse().map_err(|error| Fault::from(Failure::from(error)).message)?;
         if !switches.is_empty() {
             config.options(switches.join(" "));
+        }
+        // Of several hosts, only one that can be written is of use.
+        if config.get_hosts().len() > 1 {
+            config.target_session_attrs(TargetSessionAttrs::ReadWrite);
         }
         if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
             config.host_path("/var/run/postgresql").host_path("/tmp");

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use deadpool::managed::Object;
 use futures_util::SinkExt;
 use headrace_core::Fault;
+use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Row, SimpleQueryMessage, SimpleQueryRow};
 
@@ -36,12 +37,20 @@ pub(crate) struct Session {
     pool: Arc<Pool>,
     settings: Arc<PostgresSettings>,
     is_between_transactions: bool,
+    /// After a failover the connection still leads to the old server, and only a new one finds the new.
+    is_read_only: bool,
 }
 
 impl Session {
     pub async fn new(pool: &Arc<Pool>, settings: &Arc<PostgresSettings>) -> Result<Self, Fault> {
         let connection = Some(pool.get().await?);
-        Ok(Self { connection, pool: pool.clone(), settings: settings.clone(), is_between_transactions: true })
+        Ok(Self {
+            connection,
+            pool: pool.clone(),
+            settings: settings.clone(),
+            is_between_transactions: true,
+            is_read_only: false,
+        })
     }
 
     fn connection(&self) -> &Connection {
@@ -77,7 +86,9 @@ impl Session {
              SELECT set_config('synchronous_commit', CASE current_setting('synchronous_commit') \
                  WHEN 'off' THEN 'on' ELSE current_setting('synchronous_commit') END, true); {sql}"
         );
-        Ok(self.script(&script).await?.split_off(1))
+        let rows = self.script(&script).await;
+        self.is_read_only |= rows.as_ref().is_err_and(|failure| failure.is(&SqlState::READ_ONLY_SQL_TRANSACTION));
+        Ok(rows?.split_off(1))
     }
 
     /// Runs a script that ends the transaction.
@@ -131,7 +142,9 @@ impl Session {
 impl Drop for Session {
     fn drop(&mut self) {
         match self.connection.take() {
-            Some(mut connection) if self.is_between_transactions => connection.idle_since = Instant::now(),
+            Some(mut connection) if self.is_between_transactions && !self.is_read_only => {
+                connection.idle_since = Instant::now()
+            }
             // Closing the connection is what undoes its transaction.
             connection => drop(connection.map(Object::take)),
         }

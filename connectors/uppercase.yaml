@@ -1,0 +1,23 @@
+# Upper-cases each value of `input-topic`, and inserts key and value into `processed_data`:
+#
+#   CREATE TABLE processed_data (key text, value text);
+
+source:
+  kafka:
+    brokers: ${KAFKA_BROKERS:-localhost:9092}
+    topics: [input-topic]
+
+format:
+  value: string # plain text; the default is json
+
+transforms:
+  - wasm:
+      path: ../plugins/prebuilt/uppercase.wasm # relative to this file
+
+sink:
+  postgres:
+    url: ${DATABASE_URL:-postgres://postgres@localhost/postgres}
+    table: processed_data
+    columns:
+      key: $key
+      value: $value

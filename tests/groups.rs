@@ -1,0 +1,128 @@
+//! Hosts that share a consumer group.
+
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+use rdkafka::consumer::Consumer;
+use serde_json::{Value, json};
+
+use crate::support::{Job, Traffic, quick_failover, until};
+
+const TABLE: &str = "CREATE TABLE t (n int, arrival bigserial)";
+
+fn properties(properties: Value) -> Value {
+    json!({"source": {"kafka": {"properties": properties}}})
+}
+
+fn assert_in_order(job: &Job, partitions: u64) {
+    let steps =
+        format!("(SELECT n - lag(n) OVER (PARTITION BY n % {partitions} ORDER BY arrival) AS step FROM t) steps");
+    assert_eq!(job.count(&format!("{steps} WHERE step <> {partitions}")), 0);
+}
+
+fn a_spare_host_stands_by_and_takes_over(protocol: &str) {
+    let job = Job::new(TABLE).with_partitions(2);
+    job.define([properties(json!({"group.protocol": protocol}))]);
+    let (traffic, mut hosts) = (Traffic::numbers(&job), vec![job.start(), job.start(), job.start()]);
+    until("two to run and one to stand by", || {
+        ["running", "standby"].map(|state| hosts.iter().filter(|host| host.is(state)).count()) == [2, 1]
+    });
+    hosts.iter().find(|host| host.is("standby")).unwrap().await_log("standby");
+    hosts.remove(hosts.iter().position(|host| host.is("running")).unwrap()).stop().expect(0, &[]);
+    until("the spare to take over", || hosts.iter().all(|host| host.is("running")));
+    job.assert_each_once(traffic.end_after(1));
+    assert_in_order(&job, 2);
+}
+
+#[test]
+fn a_spare_host_takes_over_under_the_classic_protocol() {
+    a_spare_host_stands_by_and_takes_over("classic");
+}
+
+#[test]
+fn a_spare_host_takes_over_under_kip_848() {
+    a_spare_host_stands_by_and_takes_over("consumer");
+}
+
+#[test]
+fn a_static_member_that_is_killed_gets_its_partitions_back_without_waiting_for_its_session() {
+    let job = Job::new(TABLE).with_partitions(4);
+    job.define([json!({"tasks": 2}), properties(json!({"group.instance.id": "a", "session.timeout.ms": 290_000}))]);
+    let (traffic, first) = (Traffic::numbers(&job), job.start());
+    until("every partition to flow", || job.count("(SELECT DISTINCT n % 4 FROM t) partitions") == 4);
+    drop(first);
+    let _second = job.start();
+    job.assert_each_once(traffic.end_after(job.count("t") + 1000));
+    assert_in_order(&job, 4);
+}
+
+#[test]
+fn a_host_frozen_inside_its_transaction_is_evicted_and_changes_nothing_when_it_wakes() {
+    let job = Job::new(TABLE).with_partitions(2);
+    job.define([quick_failover()]);
+    let (traffic, frozen) = (Traffic::numbers(&job), job.start());
+    job.await_rows(1);
+    let blocker = job.postgres.connect(&job.name);
+    blocker.sql("BEGIN; LOCK TABLE t");
+    job.await_blocked_backend();
+    frozen.process.signal(Signal::SIGSTOP);
+    blocker.sql("COMMIT");
+
+    let successor = job.start();
+    successor.await_log("ended the stalled transaction");
+    job.await_rows(job.count("t") + 1);
+    frozen.process.signal(Signal::SIGCONT);
+    until("the two to share the work", || {
+        frozen.metric("retries_total", &[]) > 0.0 && frozen.is("running") && successor.is("running")
+    });
+    job.assert_each_once(traffic.end_after(1));
+    assert_in_order(&job, 2);
+}
+
+#[test]
+fn a_write_needs_both_the_owners_token_and_the_expected_offset() {
+    let job = Job::new(TABLE);
+    let host = job.send_numbers(0..10).start();
+    job.await_rows(10);
+    // The offset is as the host expects, so only the owner's token can stop it.
+    job.sql("UPDATE headrace_offsets SET owner = 7");
+    job.send_numbers(10..20).assert_each_once(20);
+    host.await_log("the stored offsets changed under this task");
+    // Now the token is its own, and the offset says that five more records are written.
+    job.sql("UPDATE headrace_offsets SET next_offset = 25; INSERT INTO t SELECT generate_series(20, 24)");
+    job.send_numbers(20..30).assert_each_once(30);
+}
+
+#[test]
+fn two_connectors_on_one_topic_each_get_every_record() {
+    let job = Job::new(TABLE).with_partitions(3);
+    job.define_as(&format!("{}-twin", job.name), [json!({"tasks": 2})]).send_numbers(0..300).drain();
+    assert_eq!(
+        job.sql("SELECT count(*), min(times), max(times) FROM (SELECT count(*) AS times FROM t GROUP BY n) each"),
+        ["300|2|2"]
+    );
+}
+
+#[test]
+fn a_group_that_kafka_connect_is_using_is_left_alone_and_resumed_once_it_has_gone() {
+    let job = Job::new(TABLE);
+    job.send_numbers(0..10);
+    let settings =
+        [("group.id", &*job.group()), ("client.id", "connector-consumer-0"), ("enable.auto.commit", "false")];
+    let connect: rdkafka::consumer::BaseConsumer = job.kafka.client(&settings).create().unwrap();
+    connect.subscribe(&[&job.name]).unwrap();
+    until("the other consumer to join", || {
+        connect.poll(Duration::ZERO).is_some() || connect.assignment().unwrap().count() > 0
+    });
+    connect
+        .commit(&job.kafka.all_partitions(&job.name, rdkafka::Offset::Offset(6)), rdkafka::consumer::CommitMode::Sync)
+        .unwrap();
+
+    let host = job.start();
+    host.await_state("failed");
+    host.await_log("connector-consumer-0");
+    assert_eq!((job.count("t"), connect.assignment().unwrap().count()), (0, 1));
+    drop(connect);
+    job.await_rows(4);
+    assert_eq!(job.sql("SELECT n FROM t ORDER BY arrival"), ["6", "7", "8", "9"]);
+}

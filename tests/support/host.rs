@@ -1,0 +1,90 @@
+//! The binary under test: run to its end, or as a host.
+
+use std::path::Path;
+use std::process::Command;
+
+use nix::sys::signal::Signal;
+
+use super::{Process, assert_has, folder, free_port, until};
+
+pub fn headrace(arguments: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_headrace"));
+    // No result may depend on the host's zone.
+    command.args(arguments).env("TZ", "Pacific/Chatham").env_remove("DATABASE_URL").env_remove("KAFKA_BROKERS");
+    command
+}
+
+pub struct Done {
+    pub status: Option<i32>,
+    /// Standard output and standard error together.
+    pub output: String,
+}
+
+impl Done {
+    #[track_caller]
+    pub fn expect(&self, status: i32, words: &[&str]) -> &Self {
+        assert_eq!(self.status, Some(status), "{}", self.output);
+        assert_has(&self.output, words);
+        self
+    }
+}
+
+#[track_caller]
+pub fn finish(command: &mut Command) -> Done {
+    let mut process = Process::spawn(command, &folder().join("log"));
+    Done { status: process.wait(), output: process.log() }
+}
+
+pub struct Host {
+    pub process: Process,
+    port: u16,
+}
+
+impl Host {
+    pub fn start(connectors: &Path, arguments: &[&str]) -> Self {
+        let port = free_port();
+        let mut command = headrace(&["run", "--listen", &format!("127.0.0.1:{port}")]);
+        let mut process = Process::spawn(command.arg(connectors).args(arguments), &folder().join("log"));
+        process.await_port(port);
+        Self { process, port }
+    }
+
+    pub fn get(&self, path: &str, headers: &[(&str, &str)]) -> (u16, String) {
+        let request = ureq::get(format!("http://127.0.0.1:{}{path}", self.port))
+            .config()
+            .http_status_as_error(false)
+            .proxy(None)
+            .build();
+        let mut response =
+            headers.iter().fold(request, |request, &(name, value)| request.header(name, value)).call().unwrap();
+        (response.status().as_u16(), response.body_mut().read_to_string().unwrap())
+    }
+
+    /// The sum over the series of `headrace_{name}` that hold every one of `labels`.
+    pub fn metric(&self, name: &str, labels: &[&str]) -> f64 {
+        let (prefix, (_, all)) = (format!("headrace_{name}{{"), self.get("/metrics", &[]));
+        let series =
+            all.lines().filter(|line| line.starts_with(&prefix) && labels.iter().all(|label| line.contains(label)));
+        series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    }
+
+    pub fn is(&self, state: &str) -> bool {
+        self.metric("connector_state", &[&format!("state=\"{state}\"")]) > 0.0
+    }
+
+    #[track_caller]
+    pub fn await_state(&self, state: &str) {
+        until(&format!("the state {state}"), || self.is(state));
+    }
+
+    #[track_caller]
+    pub fn await_log(&self, words: &str) {
+        until(&format!("{words:?} in the log"), || self.process.log().contains(words));
+    }
+
+    #[track_caller]
+    pub fn stop(mut self) -> Done {
+        self.process.signal(Signal::SIGTERM);
+        Done { status: self.process.wait(), output: self.process.log() }
+    }
+}

@@ -1,0 +1,212 @@
+//! One node of Apache Kafka, and clients for it.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::{Arc, LazyLock, Mutex};
+use std::time::Duration;
+
+use rdkafka::admin::{AdminClient, AdminOptions, AlterConfig, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
+use rdkafka::message::{Headers, OwnedMessage};
+use rdkafka::producer::FutureProducer;
+use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
+
+use super::{Certificate, Process, RUNTIME, folder, free_port, project, until};
+
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Maven fetches the jars once for each version of the list.
+static JARS: LazyLock<PathBuf> = LazyLock::new(|| {
+    let list = project("tests/support/kafka.pom.xml");
+    let digest = openssl::sha::sha256(&std::fs::read(&list).unwrap());
+    let jars = dirs::cache_dir()
+        .unwrap()
+        .join(format!("headrace/kafka-{:08x}", u32::from_be_bytes(*digest.first_chunk().unwrap())));
+    if !jars.exists() {
+        let (work, partial) = (folder(), jars.with_extension("partial"));
+        std::fs::copy(list, work.join("pom.xml")).unwrap();
+        let mut maven = Command::new("mvn");
+        maven.args(["-q", "-B", "dependency:copy-dependencies", "-DincludeScope=runtime"]).current_dir(&work);
+        let fetched =
+            maven.arg(format!("-DoutputDirectory={}", partial.display())).output().expect("Maven is installed");
+        assert!(fetched.status.success(), "{}", String::from_utf8_lossy(&fetched.stdout));
+        std::fs::rename(partial, &jars).unwrap();
+    }
+    jars
+});
+
+/// `secure_brokers` speaks TLS, and knows the user `app` with the password `s3cret` by PLAIN and by SCRAM.
+pub struct Kafka {
+    pub brokers: String,
+    pub secure_brokers: String,
+    pub certificate: Certificate,
+    home: PathBuf,
+    port: u16,
+    process: Mutex<Option<Process>>,
+    admin: AdminClient<DefaultClientContext>,
+}
+
+impl Kafka {
+    pub fn shared() -> Arc<Self> {
+        static SHARED: LazyLock<Arc<Kafka>> = LazyLock::new(Kafka::private);
+        SHARED.clone()
+    }
+
+    /// For a test that stops it.
+    pub fn private() -> Arc<Self> {
+        let (home, port, secure, controller) = (folder(), free_port(), free_port(), free_port());
+        let (brokers, certificate) = (format!("127.0.0.1:{port}"), Certificate::new(&home, "kafka"));
+        let settings = format!(
+            "{}listeners=PLAINTEXT://{brokers},SECURE://localhost:{secure},CONTROLLER://127.0.0.1:{controller}\n\
+             controller.quorum.voters=1@127.0.0.1:{controller}\n",
+            include_str!("kafka.properties")
+        );
+        std::fs::write(home.join("kafka.properties"), settings).unwrap();
+        let admin = ClientConfig::new()
+            .set("bootstrap.servers", &brokers)
+            .set("reconnect.backoff.max.ms", "500")
+            .create()
+            .unwrap();
+        let kafka = Self {
+            brokers,
+            secure_brokers: format!("localhost:{secure}"),
+            certificate,
+            home,
+            port,
+            process: Mutex::default(),
+            admin,
+        };
+        let user = "SCRAM-SHA-512=[name=app,password=s3cret]";
+        kafka
+            .java(&[
+                "kafka.tools.StorageTool",
+                "format",
+                "-t",
+                "headrace-tests-clusteA",
+                "-c",
+                "kafka.properties",
+                "-S",
+                user,
+            ])
+            .succeed();
+        kafka.start();
+        Arc::new(kafka)
+    }
+
+    fn java(&self, arguments: &[&str]) -> Process {
+        let mut java = Command::new("java");
+        java.args([
+            "-Xmx1g",
+            "-XX:TieredStopAtLevel=1",
+            "-XX:+UseSerialGC",
+            "-Dorg.slf4j.simpleLogger.defaultLogLevel=error",
+            "-cp",
+        ]);
+        Process::spawn(java.arg(JARS.join("*")).args(arguments).current_dir(&self.home), &self.home.join("log"))
+    }
+
+    /// Runs `kafka-consumer-groups`.
+    pub fn consumer_groups(&self, arguments: &[&str]) {
+        let tool = ["org.apache.kafka.tools.consumer.group.ConsumerGroupCommand", "--bootstrap-server", &self.brokers];
+        self.java(&[&tool, arguments].concat()).succeed();
+    }
+
+    pub fn start(&self) {
+        self.process.lock().unwrap().insert(self.java(&["kafka.Kafka", "kafka.properties"])).await_port(self.port);
+        until("Kafka to answer", || self.admin.inner().fetch_metadata(None, Duration::from_secs(1)).is_ok());
+    }
+
+    pub fn crash(&self) {
+        self.process.lock().unwrap().take();
+    }
+
+    pub fn client(&self, settings: &[(&str, &str)]) -> ClientConfig {
+        let common = [("bootstrap.servers", self.brokers.as_str()), ("reconnect.backoff.max.ms", "500")];
+        common.iter().chain(settings).map(|&(name, value)| (name.into(), value.into())).collect()
+    }
+
+    pub fn producer(&self, settings: &[(&str, &str)]) -> FutureProducer {
+        let common =
+            [("enable.idempotence", "true"), ("message.max.bytes", "30000000"), ("queue.buffering.max.messages", "0")];
+        self.client(&[&common, settings].concat()).create().unwrap()
+    }
+
+    pub fn consumer(&self, group: &str) -> BaseConsumer {
+        let settings = [
+            ("group.id", group),
+            ("enable.auto.commit", "false"),
+            ("enable.partition.eof", "true"),
+            ("fetch.wait.max.ms", "10"),
+        ];
+        self.client(&settings).create().unwrap()
+    }
+
+    /// 0 if there is no such topic.
+    pub fn partitions(&self, topic: &str) -> i32 {
+        self.admin.inner().fetch_metadata(Some(topic), TIMEOUT).unwrap().topics()[0].partitions().len() as i32
+    }
+
+    pub fn create(&self, topic: &str, partitions: i32, config: &[(&str, &str)]) {
+        let new = NewTopic { config: config.into(), ..NewTopic::new(topic, partitions, TopicReplication::Fixed(1)) };
+        RUNTIME.block_on(self.admin.create_topics([&new], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        until("the topic", || self.partitions(topic) == partitions);
+    }
+
+    pub fn delete(&self, topic: &str) {
+        RUNTIME.block_on(self.admin.delete_topics(&[topic], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        until("the topic to go", || self.partitions(topic) == 0);
+    }
+
+    /// Deletes the records of partition 0 below `offset`, as retention would.
+    pub fn expire(&self, topic: &str, offset: i64) {
+        let mut offsets = TopicPartitionList::new();
+        offsets.add_partition_offset(topic, 0, Offset::Offset(offset)).unwrap();
+        RUNTIME.block_on(self.admin.delete_records(&offsets, &AdminOptions::new())).unwrap();
+    }
+
+    pub fn configure(&self, topic: &str, name: &str, value: &str) {
+        let change = AlterConfig::new(ResourceSpecifier::Topic(topic)).set(name, value);
+        RUNTIME.block_on(self.admin.alter_configs([&change], &AdminOptions::new())).unwrap().remove(0).unwrap();
+    }
+
+    pub fn setting(&self, topic: &str, name: &str) -> String {
+        let described =
+            RUNTIME.block_on(self.admin.describe_configs([&ResourceSpecifier::Topic(topic)], &AdminOptions::new()));
+        described.unwrap().remove(0).unwrap().get(name).unwrap().value.clone().unwrap()
+    }
+
+    pub fn all_partitions(&self, topic: &str, offset: Offset) -> TopicPartitionList {
+        let mut all = TopicPartitionList::new();
+        (0..self.partitions(topic)).for_each(|partition| all.add_partition_offset(topic, partition, offset).unwrap());
+        all
+    }
+
+    /// The sum of the offsets that Kafka holds for a group.
+    pub fn committed(&self, group: &str, topic: &str) -> i64 {
+        let commits =
+            self.consumer(group).committed_offsets(self.all_partitions(topic, Offset::Invalid), TIMEOUT).unwrap();
+        commits.elements().iter().filter_map(|commit| commit.offset().to_raw()).map(|offset| offset.max(0)).sum()
+    }
+
+    pub fn read(&self, topic: &str) -> Vec<OwnedMessage> {
+        let (all, consumer) = (self.all_partitions(topic, Offset::Beginning), self.consumer("reader"));
+        consumer.assign(&all).unwrap();
+        let (mut messages, mut ended) = (Vec::new(), BTreeSet::new());
+        while ended.len() < all.count() {
+            match consumer.poll(TIMEOUT).expect("the topic can be read") {
+                Err(KafkaError::PartitionEOF(partition)) => _ = ended.insert(partition),
+                message => messages.push(message.unwrap().detach()),
+            }
+        }
+        messages
+    }
+}
+
+pub fn header(message: &OwnedMessage, name: &str) -> String {
+    let found =
+        message.headers().unwrap().iter().find(|header| header.key.trim_start_matches("__connect.errors.") == name);
+    String::from_utf8(found.unwrap().value.unwrap().into()).unwrap()
+}

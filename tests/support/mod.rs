@@ -1,0 +1,45 @@
+//! Services, hosts and waiting.
+
+mod certificate;
+mod host;
+mod job;
+mod kafka;
+mod postgres;
+mod process;
+mod relay;
+mod traffic;
+
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+pub use self::certificate::Certificate;
+pub use self::host::{Done, Host, finish, headrace};
+pub use self::job::{Job, Message, quick_failover};
+pub use self::kafka::{Kafka, header};
+pub use self::postgres::Postgres;
+pub use self::process::{Process, folder, free_port};
+pub use self::relay::{Relay, Weather};
+pub use self::traffic::Traffic;
+
+static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
+
+pub fn project(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+#[track_caller]
+pub fn until(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(180);
+    while !condition() {
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(100));
+    }
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is not in:\n{text}");
+    }
+}

@@ -1,0 +1,113 @@
+//! A PostgreSQL server, from `$PG_BIN` or else the newest that is installed.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock, Mutex};
+
+use nix::sys::signal::Signal;
+use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
+
+use super::{Certificate, Process, RUNTIME, folder, free_port, until};
+
+/// Members of `by_password` and `by_certificate` need TLS.
+const ACCESS: &str = "hostssl all +by_password 127.0.0.1/32 scram-sha-256
+hostssl all +by_certificate 127.0.0.1/32 cert
+host all +by_password,+by_certificate 127.0.0.1/32 reject
+host all all 127.0.0.1/32 trust";
+
+fn program(name: &str) -> PathBuf {
+    let debian =
+        || Path::new("/usr/lib/postgresql").read_dir().ok()?.map(|version| version.unwrap().path().join("bin")).max();
+    std::env::var_os("PG_BIN").map(PathBuf::from).or_else(debian).unwrap_or_default().join(name)
+}
+
+pub struct Postgres {
+    pub port: u16,
+    pub certificate: Certificate,
+    /// That of the role `certified`.
+    pub client_certificate: Certificate,
+    home: PathBuf,
+    process: Mutex<Option<Process>>,
+}
+
+impl Postgres {
+    pub fn shared() -> Arc<Self> {
+        static SHARED: LazyLock<Arc<Postgres>> = LazyLock::new(Postgres::private);
+        SHARED.clone()
+    }
+
+    /// For a test that stops it.
+    pub fn private() -> Arc<Self> {
+        let home = folder();
+        let (certificate, client_certificate) =
+            (Certificate::new(&home, "server"), Certificate::new(&home, "certified"));
+        let server = Self { port: free_port(), certificate, client_certificate, home, process: Mutex::default() };
+        server.run("initdb", &["--no-sync", "--username=postgres", "--encoding=UTF8", "--locale=C"]).succeed();
+        std::fs::write(server.home.join("data/pg_hba.conf"), ACCESS).unwrap();
+        let settings = format!("{}port = {}", include_str!("postgresql.conf"), server.port);
+        std::fs::write(server.home.join("data/postgresql.conf"), settings).unwrap();
+        server.start();
+        server.connect("postgres").sql("CREATE ROLE by_password; CREATE ROLE by_certificate");
+        Arc::new(server)
+    }
+
+    fn run(&self, name: &str, arguments: &[&str]) -> Process {
+        Process::spawn(
+            Process::unprivileged(&program(name), &self.home).args(["-D", "data"]).args(arguments),
+            &self.home.join("log"),
+        )
+    }
+
+    pub fn start(&self) {
+        self.process.lock().unwrap().insert(self.run("postgres", &[])).await_port(self.port);
+        until("PostgreSQL to answer", || {
+            RUNTIME.block_on(tokio_postgres::connect(&self.url("postgres"), NoTls)).is_ok()
+        });
+    }
+
+    /// Stops with no checkpoint, so that the next start recovers from the log.
+    pub fn crash(&self) {
+        if let Some(mut process) = self.process.lock().unwrap().take() {
+            process.signal(Signal::SIGQUIT);
+            process.wait();
+        }
+    }
+
+    pub fn url(&self, database: &str) -> String {
+        format!("postgres://postgres@127.0.0.1:{}/{database}", self.port)
+    }
+
+    pub fn connect(&self, database: &str) -> Connection {
+        let (client, connection) = RUNTIME.block_on(tokio_postgres::connect(&self.url(database), NoTls)).unwrap();
+        RUNTIME.spawn(connection);
+        Connection(client)
+    }
+}
+
+impl Drop for Postgres {
+    fn drop(&mut self) {
+        self.crash();
+    }
+}
+
+pub struct Connection(Client);
+
+impl Connection {
+    /// The rows as `psql -At` would print them, with `∅` for NULL.
+    #[track_caller]
+    pub fn sql(&self, sql: &str) -> Vec<String> {
+        match self.try_sql(sql) {
+            Ok(rows) => rows,
+            Err(error) => panic!("{error:?} in {sql}"),
+        }
+    }
+
+    pub fn try_sql(&self, sql: &str) -> Result<Vec<String>, tokio_postgres::Error> {
+        let rows = RUNTIME.block_on(self.0.simple_query(sql))?.into_iter().filter_map(|message| match message {
+            SimpleQueryMessage::Row(row) => {
+                Some((0..row.len()).map(|at| row.get(at).unwrap_or("∅")).collect::<Vec<_>>().join("|"))
+            }
+            _ => None,
+        });
+        Ok(rows.collect())
+    }
+}
