@@ -43,7 +43,7 @@ impl Context {
 
     /// The fault for a failure to do `what`.
     pub fn fault(&self, what: &str, error: &KafkaError) -> Fault {
-        let code = if let KafkaError::AdminOp(code) = error { Some(*code) } else { error.rdkafka_error_code() };
+        let code = code_of(error);
         let unreachable = matches!(
             code,
             Some(Code::BrokerTransportFailure | Code::AllBrokersDown | Code::OperationTimedOut | Code::MessageTimedOut)
@@ -56,6 +56,10 @@ impl Context {
             (_, None) => Fault::operator(format!("cannot {what}: {error}")),
         }
     }
+}
+
+pub(crate) fn code_of(error: &KafkaError) -> Option<Code> {
+    if let KafkaError::AdminOp(code) = error { Some(*code) } else { error.rdkafka_error_code() }
 }
 
 pub(crate) fn classify(code: Code, message: String) -> Fault {

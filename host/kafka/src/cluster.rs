@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use headrace_core::{Fault, Offset, Partition, Positions};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 
-use crate::client::{Context, list, offset_of, partition_of};
+use crate::client::{Context, code_of, list, offset_of, partition_of};
 use crate::{KafkaSettings, describe};
 
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(10);
@@ -39,11 +39,16 @@ impl Cluster {
     pub async fn ask<T: Send + 'static>(
         &self,
         what: &'static str,
-        question: impl FnOnce(&BaseConsumer<Context>) -> KafkaResult<T> + Send + 'static,
+        question: impl Fn(&BaseConsumer<Context>) -> KafkaResult<T> + Send + 'static,
     ) -> Result<T, Fault> {
         let client = self.client.clone();
         let asking = tokio::task::spawn_blocking(move || {
-            let answer = question(&client);
+            let deadline = Instant::now() + TIMEOUT;
+            let mut answer = question(&client);
+            while answer.as_ref().is_err_and(is_electing) && Instant::now() < deadline {
+                std::thread::sleep(TIMEOUT / 100);
+                answer = question(&client);
+            }
             // Log lines and errors queue up until polled for, and they tell why a question failed.
             let patience = Duration::from_millis(if answer.is_ok() { 0 } else { 50 });
             while client.poll(patience).is_some() {}
@@ -60,8 +65,8 @@ impl Cluster {
     ) -> Result<Vec<Partition>, Fault> {
         self.ask("list the topics", move |client| {
             let mut partitions = BTreeSet::new();
-            for name in named.map_or(vec![None], |names| names.into_iter().map(Some).collect()) {
-                let metadata = client.fetch_metadata(name.as_deref(), TIMEOUT)?;
+            for name in named.as_ref().map_or(vec![None], |names| names.iter().map(Some).collect()) {
+                let metadata = client.fetch_metadata(name.map(String::as_str), TIMEOUT)?;
                 for topic in metadata.topics().iter().filter(|topic| wanted(topic.name())) {
                     match topic.error().map(RDKafkaErrorCode::from) {
                         None => {
@@ -79,9 +84,9 @@ impl Cluster {
 
     pub async fn topic_ids(&self, partitions: &[Partition]) -> Result<TopicIds, Fault> {
         let topics: Vec<String> = topics_of(partitions).into_iter().map(String::from).collect();
-        self.ask("describe the topics", |client| {
+        self.ask("describe the topics", move |client| {
             let ids = describe::topic_ids(client.client(), &topics, TIMEOUT)?;
-            Ok(topics.into_iter().zip(ids).collect())
+            Ok(topics.iter().cloned().zip(ids).collect())
         })
         .await
     }
@@ -157,6 +162,21 @@ impl Cluster {
         })
         .await
     }
+}
+
+/// A new topic or group, or one whose broker has just changed, is without a leader for a moment.
+fn is_electing(error: &KafkaError) -> bool {
+    use RDKafkaErrorCode::*;
+    matches!(
+        code_of(error),
+        Some(
+            CoordinatorLoadInProgress
+                | CoordinatorNotAvailable
+                | NotCoordinator
+                | LeaderNotAvailable
+                | NotLeaderForPartition
+        )
+    )
 }
 
 pub(crate) fn topics_of(partitions: &[Partition]) -> Vec<&str> {

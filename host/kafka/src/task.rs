@@ -2,6 +2,7 @@
 //!
 //! Work comes in stretches. A rebalance or a fault ends one, and the next starts afresh from the settled positions.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -25,6 +26,8 @@ const BATCH_RECORDS: usize = 1000;
 const COMMIT_EVERY: Duration = Duration::from_secs(1);
 /// How long the batches in flight may take to settle at the end of a stretch.
 const DRAIN: Duration = Duration::from_secs(15);
+/// Shorter than librdkafka's wait after a failed fetch.
+const SILENCE: Duration = Duration::from_millis(400);
 const LEAVE: Duration = Duration::from_secs(5);
 
 pub(crate) struct Task {
@@ -136,10 +139,22 @@ impl Task {
         let runtime = Handle::current();
         let (mut read, mut committed) = (start.positions.clone(), start.positions.clone());
         let (mut next_report, mut next_commit) = (Instant::now(), Instant::now());
+        let (started, mut heard) = (Instant::now(), BTreeMap::new());
         loop {
             member.poll(Duration::ZERO)?;
             if runtime.block_on(flow.has_room(TICK))? {
                 let messages = member.prefetch.take(BATCH_RECORDS.min(self.pipeline.limits.records.get()), TICK);
+                // A topic that is deleted and created again falls silent, and then its offsets mean other records.
+                let runs = messages.chunk_by(Message::is_from_the_partition_of).filter_map(|run| run[0].partition());
+                let was_silent = |partition: &Partition| {
+                    heard.insert(partition.topic.clone(), Instant::now()).unwrap_or(started).elapsed() > SILENCE
+                };
+                let woken: Vec<_> = runs.filter(was_silent).collect();
+                if !woken.is_empty() {
+                    let current = member.wait(self.source.cluster.topic_ids(&woken))??;
+                    self.source.topic_ids.lock().unwrap().extend(current);
+                    self.source.verify(&start.topic_ids).map_err(Interruption::Broken)?;
+                }
                 self.submit(&messages, flow, &mut read)?;
             }
             let now = Instant::now();

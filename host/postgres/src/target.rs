@@ -17,6 +17,8 @@ pub(crate) struct Target {
     pub mode: Mode,
     /// Empty unless the settings name a key or need one.
     pub key: Vec<usize>,
+    /// Whether `ignore` skips a duplicate under any unique index, as it does unless the settings name a key.
+    pub ignores_any_duplicate: bool,
     pub version: Option<usize>,
     pub mapped: Vec<(usize, Origin)>,
     /// The columns that go back to their default when a record lacks them.
@@ -68,6 +70,7 @@ impl Target {
             is_ordered: is_watched || other_indexes().any(|index| index.excludes) || table.parents.contains(&table.oid),
             is_watched,
             loose_names: table.columns.iter().map(|column| loosely(column.name.as_str())).collect(),
+            ignores_any_duplicate: settings.mode == Mode::Ignore && settings.key.is_empty(),
             mode: settings.mode,
             key,
             version,

@@ -10,12 +10,10 @@ use crate::PostgresSink;
 use crate::connect::Session;
 use crate::encode::Rows;
 use crate::error::{Blame, Failure, blame, cause};
-use crate::write::{Refusal, Writer, groups};
+use crate::write::{CHECK_DEFERRED, Refusal, Writer, groups};
 
 const KEEP: &str = "RELEASE write; SAVEPOINT write";
 const UNDO: &str = "ROLLBACK TO write";
-/// A deferred constraint would otherwise fail the COMMIT, where no record can be blamed.
-const CHECK_DEFERRED: &str = "SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED";
 
 pub(crate) struct Writing<'a> {
     sink: &'a PostgresSink,

@@ -12,7 +12,7 @@ use crate::name::{list, literal};
 
 const FORMAT_VERSION: &str = "1";
 /// How long a former owner's open transaction may hold up a claim.
-const PATIENCE: &str = "5s";
+const PATIENCE: &str = "SET LOCAL lock_timeout = '5s'; SET LOCAL statement_timeout = '9s'";
 
 const LAYOUT: Layout = Layout {
     setting: "sink.postgres.offsets_table",
@@ -70,7 +70,7 @@ impl OffsetTable {
                 .map(|partition| format!("({group}, {}, {}, {FORMAT_VERSION})", place(partition), token.0)),
         );
         let claim = format!(
-            "SET LOCAL lock_timeout = '{PATIENCE}'; \
+            "{PATIENCE}; \
              INSERT INTO {table} (consumer_group, topic, partition, owner, format_version) VALUES {rows} \
              ON CONFLICT (consumer_group, topic, partition) DO UPDATE SET owner = excluded.owner \
              RETURNING topic, partition, next_offset, topic_id, format_version"

@@ -20,6 +20,9 @@ use crate::error::Failure;
 use crate::settings::Mode;
 use crate::target::Target;
 
+/// A deferred constraint would otherwise fail the COMMIT, where no record can be blamed.
+pub(crate) const CHECK_DEFERRED: &str = "SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED";
+
 pub(crate) enum Refusal {
     Failure(Failure),
     /// These rows cannot be written together. The ones named, if any, are worth trying alone.
@@ -46,7 +49,11 @@ impl<'a> Writer<'a> {
             return Ok(self.copy(indices, &columns).await?);
         }
         let at_once = if inseparable && self.target.is_ordered { 1 } else { usize::MAX };
-        for Segment { deletes, puts, hidden } in self.segments(indices).await? {
+        for (at, Segment { deletes, puts, hidden }) in self.segments(indices).await?.into_iter().enumerate() {
+            // This segment may overwrite a row that breaks one.
+            if at > 0 && self.target.table.has_deferrable && !inseparable {
+                self.session.script(CHECK_DEFERRED).await?;
+            }
             if !hidden.is_empty() {
                 let suspects = self.refusable(&hidden, true).await?;
                 if !suspects.is_empty() {

@@ -24,7 +24,7 @@ impl<'a> Writer<'a> {
             if target.mode == Mode::Upsert { self.assignments_on_conflict(&source) } else { String::new() };
         let on_conflict = match target.mode {
             Mode::Insert => String::new(),
-            _ if key.is_empty() => "ON CONFLICT DO NOTHING".into(),
+            _ if target.ignores_any_duplicate => "ON CONFLICT DO NOTHING".into(),
             _ if assignments.is_empty() => format!("ON CONFLICT ({key}) DO NOTHING"),
             _ => {
                 let version = target.version.map(|at| &table.columns[at].name);
