@@ -1,0 +1,129 @@
+//! Reads JSON in place: no tree is built, and no number is converted.
+//!
+//! An error completes the sentence "the value ...", and never quotes the input.
+
+mod scan;
+
+use std::borrow::Cow;
+
+use serde::de::IgnoredAny;
+
+use self::scan::Scanner;
+
+/// The deepest that arrays and objects may nest.
+pub const MAX_DEPTH: usize = 128;
+
+pub fn text(bytes: &[u8]) -> Result<&str, String> {
+    str::from_utf8(bytes).map_err(|error| format!("is not UTF-8 text, from byte {}", error.valid_up_to()))
+}
+
+pub fn validate(json: &str) -> Result<(), String> {
+    scan(json, Scanner::value)
+}
+
+/// The text that a valid JSON string, given with its quotes, stands for.
+#[inline]
+pub fn string(json: &str) -> Result<Cow<'_, str>, String> {
+    // With no early exit the compiler checks many bytes at a time.
+    unquote(json, json.bytes().fold(false, |found, byte| found | (byte == b'\\'))).map_err(malformed)
+}
+
+/// The JSON of each element of an array.
+pub fn elements(json: &str) -> Result<impl Iterator<Item = &str>, String> {
+    let mut elements = Vec::new();
+    scan(json, |scanner| scanner.array(|element| elements.push(element)))?;
+    Ok(elements.into_iter())
+}
+
+/// Calls `visit` with the name and the JSON of each field of an object.
+pub fn fields<'a>(json: &'a str, mut visit: impl FnMut(&str, &'a str)) -> Result<(), String> {
+    scan(json, |scanner| {
+        scanner.object(|(name, has_escapes), value| unquote(name, has_escapes).ok().map(|name| visit(&name, value)))
+    })
+}
+
+#[inline]
+fn unquote(json: &str, has_escapes: bool) -> serde_json::Result<Cow<'_, str>> {
+    if has_escapes { serde_json::from_str(json).map(Cow::Owned) } else { Ok(json[1..json.len() - 1].into()) }
+}
+
+/// The scanner only says no, so serde_json is asked why.
+fn scan<'a>(json: &'a str, read: impl FnOnce(&mut Scanner<'a>) -> Option<()>) -> Result<(), String> {
+    let mut scanner = Scanner::new(json);
+    match read(&mut scanner).and_then(|()| scanner.end()) {
+        Some(()) => Ok(()),
+        None if scanner.is_too_deep() => Err(format!("is JSON nested more than {MAX_DEPTH} levels deep")),
+        None => {
+            serde_json::from_str::<IgnoredAny>(json).map_err(malformed)?;
+            Err("is JSON of another kind than expected, or has half a surrogate pair in a name".into())
+        }
+    }
+}
+
+fn malformed(error: serde_json::Error) -> String {
+    format!("is not valid JSON: {error}")
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    /// JSON, in which a few characters may then be replaced.
+    fn nearly_json() -> impl Strategy<Value = String> {
+        let scalar = r#"[ \n]?(true|false|null|-?(0|[1-9][0-9]?)(\.[0-9])?([eE][-+]?[0-9])?|"([a!#é😀\]\x7f]|\\[nt/"\\]|\\u[0-9d][0-9a-f]{3}){0,12}")\t?"#;
+        let json = scalar.prop_recursive(3, 12, 3, |inner| {
+            (any::<bool>(), prop::collection::vec(inner, 0..4)).prop_map(|(is_array, items)| match is_array {
+                true => format!("[{}]", items.join(",")),
+                false => {
+                    format!("{{{} }}", items.iter().map(|item| format!(r#""k" :{item}"#)).collect::<Vec<_>>().join(","))
+                }
+            })
+        });
+        let damage =
+            prop::collection::vec((any::<prop::sample::Index>(), r#"[-+.0e,:"\\{}\[\]\x00\x1f\x0c u]?"#), 0..3);
+        (json, damage).prop_map(|(mut json, damage)| {
+            for (at, with) in damage {
+                let at = json.floor_char_boundary(at.index(json.len() + 1));
+                json.replace_range(at..json.ceil_char_boundary(at + 1), &with);
+            }
+            json
+        })
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 10_000, failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn the_scanner_agrees_with_serde_json(json in nearly_json()) {
+            prop_assert_eq!(validate(&json).is_ok(), serde_json::from_str::<IgnoredAny>(&json).is_ok());
+            let theirs = serde_json::from_str::<Vec<&serde_json::value::RawValue>>(&json).ok();
+            prop_assert_eq!(elements(&json).ok().map(Vec::from_iter), theirs.map(|all| all.into_iter().map(|raw| raw.get()).collect()));
+        }
+    }
+
+    #[test]
+    fn nesting_is_refused_just_past_the_limit() {
+        let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
+        assert_eq!(validate(&nested(MAX_DEPTH)), Ok(()));
+        assert!(validate(&nested(MAX_DEPTH + 1)).unwrap_err().contains("128 levels"));
+        assert_eq!(validate(&format!(r#"["\"{}", {}[]]"#, "[".repeat(500), "{},".repeat(500))), Ok(()));
+    }
+
+    #[test]
+    fn fields_keep_their_spelling() {
+        let mut found = Vec::new();
+        fields(r#" {"\u0061": 1.50e0 , "b":{"c": [ 1 ]}} "#, |name, json| found.push(format!("{name}={json}")))
+            .unwrap();
+        assert_eq!(found, ["a=1.50e0", r#"b={"c": [ 1 ]}"#]);
+    }
+
+    #[test]
+    fn errors_do_not_quote_the_input() {
+        for json in [r#""PRIVATE""#, "PRIVATE", r#"{"a":PRIVATE}"#] {
+            assert!(!fields(json, |_, _| {}).unwrap_err().contains("PRIVATE"));
+        }
+    }
+}
