@@ -50,6 +50,7 @@ fn a_mistake_is_refused_with_its_line_its_setting_and_a_remedy() {
         (table, "password: ${file:absent}", ":8: sink.postgres.password: cannot read ./absent"),
         (table, "table: a\n    table: b", "duplicate entry with key \"table\""),
         ("    table", "  table", ":8: sink.table: expected just one of: postgres"),
+        ("url: ", "url:\u{a0}", ":7: this line has a non-breaking space"),
         ("    table", "\ttable", "indented with spaces"),
         ("/shop", "/shop?sslmode=sure", ":7: sink.postgres.url: sslmode is one of"),
         ("postgres://", "mysql://", ":7: sink.postgres.url: give the database as postgres://"),

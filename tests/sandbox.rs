@@ -6,7 +6,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::{Job, Message, assert_has, finish, folder, project};
+use crate::support::{Job, Message, assert_has, folder, project};
 
 const TABLE: &str = "CREATE TABLE t (o int, k text, v text, seen text)";
 
@@ -53,7 +53,8 @@ fn the_examples_work_the_same_when_built_from_source() {
     if let Some(toolchain) = std::env::var_os("WASM_TOOLCHAIN") {
         build.env("PATH", format!("{}:{}", toolchain.display(), std::env::var("PATH").unwrap()));
     }
-    finish(&mut build).expect(0, &[]);
+    let built = build.output().unwrap();
+    assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
     assert_examples_work(&root);
 }
 

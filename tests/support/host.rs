@@ -7,8 +7,9 @@ use nix::sys::signal::Signal;
 
 use super::{Process, assert_has, folder, free_port, until};
 
+/// `$HEADRACE` names another build, such as a release.
 pub fn headrace(arguments: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_headrace"));
+    let mut command = Command::new(std::env::var_os("HEADRACE").unwrap_or(env!("CARGO_BIN_EXE_headrace").into()));
     // No result may depend on the host's zone.
     command.args(arguments).env("TZ", "Pacific/Chatham").env_remove("DATABASE_URL").env_remove("KAFKA_BROKERS");
     command

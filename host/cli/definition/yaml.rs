@@ -54,8 +54,18 @@ pub(super) fn parse(text: &str) -> Result<Node, (Option<usize>, String)> {
 
 fn explain(text: &str, error: &serde_yaml::Error) -> (Option<usize>, String) {
     let line = error.location().map(|location| location.line());
+    // It looks like any other space, and upsets the parser only further on.
+    if let Some(at) =
+        text.lines().take(line.unwrap_or(0)).position(|line| line.contains(":\u{a0}") || line.starts_with('\u{a0}'))
+    {
+        return (
+            Some(at + 1),
+            "this line has a non-breaking space, as copying from a web page leaves; type a plain one".into(),
+        );
+    }
     let hint = match line.and_then(|line| text.lines().nth(line - 1)).unwrap_or_default() {
         line if line.trim_start_matches(' ').starts_with('\t') => "; YAML is indented with spaces, not tabs",
+        line if line.starts_with("```") => "; remove the lines of backticks",
         line if line.contains("${") => "; inside brackets, put a value with ${...} in quotes",
         line if line.contains("{topic}") => "; put a value with {topic} in quotes",
         _ => "",

@@ -166,8 +166,13 @@ impl KafkaSettings {
         } else {
             RDKafkaLogLevel::Info
         });
-        let general =
-            [("bootstrap.servers", &*self.brokers), ("client.id", CLIENT_ID), ("socket.keepalive.enable", "true")];
+        let general = [
+            ("bootstrap.servers", &*self.brokers),
+            ("client.id", CLIENT_ID),
+            ("socket.keepalive.enable", "true"),
+            // The OpenSSL that is built in does not know where this system keeps its authorities.
+            ("ssl.ca.location", "probe"),
+        ];
         let given = self.properties.iter().map(|(name, value)| (name.as_str(), value.expose_secret()));
         for (name, value) in general.into_iter().chain(defaults.iter().copied()).chain(given) {
             config.set(name, value);

@@ -42,7 +42,9 @@ fn find<'a>(json: &'a str, paths: &[impl AsRef<str>], found: &mut Vec<&'a str>) 
     let mut reader = serde_json::Deserializer::from_str(json);
     match json.trim_start().as_bytes().first() {
         Some(b'{') => reader.deserialize_map(Fields { paths, found })?,
-        Some(b'[') => Vec::<&RawValue>::deserialize(&mut reader)?.iter().try_for_each(|item| find(item.get(), paths, found))?,
+        Some(b'[') => {
+            Vec::<&RawValue>::deserialize(&mut reader)?.iter().try_for_each(|item| find(item.get(), paths, found))?
+        }
         _ => return Ok(()),
     }
     reader.end()
