@@ -116,7 +116,7 @@ impl Rows {
         let target = &*self.targets[row.target];
         slots.fill(record)?;
         for (column, value) in target.table.columns.iter().zip(&slots.values) {
-            let start = self.text.len() as u32;
+            let start = end_of(&self.text);
             let spelled = value.map(|value| speller.spell(value, &column.r#type.kind, &mut self.text)).transpose();
             let spelled = spelled.map_err(|why| {
                 Cause::new(format!("the value for column {} ({}) {why}", column.name, column.r#type.sql))
@@ -124,7 +124,7 @@ impl Rows {
             self.cells.push(match spelled {
                 None => Cell::Missing,
                 Some(None) => Cell::Null,
-                Some(Some(reading)) => Cell::Text { start, end: self.text.len() as u32, reading },
+                Some(Some(reading)) => Cell::Text { start, end: end_of(&self.text), reading },
             });
         }
         let cells = &self.cells[row.first_cell..];
@@ -164,6 +164,10 @@ impl Rows {
     pub fn text(&self, cell: Cell) -> Option<&str> {
         if let Cell::Text { start, end, .. } = cell { Some(&self.text[start as usize..end as usize]) } else { None }
     }
+}
+
+fn end_of(text: &str) -> u32 {
+    text.len().try_into().expect("one write is less than 4 GiB of text")
 }
 
 fn count(counts: &mut BTreeMap<String, u64>, name: &str) {
