@@ -29,7 +29,7 @@ fn assert_examples_work(root: &Path) {
     );
     let record = |email: &str, number: &str| {
         format!(
-            r#"{{ "id": 9007199254740993, "e\u006dail":{email}, "x": 1.10e+2, "s": "\u00e9", "cards": [{{"number": {number}, "email": 1}}]}}"#
+            r#"{{ "id": 9007199254740993, "e\u006dail":{email}, "x": 1.10e+2, "s": "\u00e9", "em": 1, "card": {{"s.number": 2}}, "cards": [{{"number": {number}, "email": 1}}, 3]}}"#
         )
     };
     job.send([record(r#"{"a": ["b"]}"#, "4111"), "{}".into(), "plain text".into()]).drain();

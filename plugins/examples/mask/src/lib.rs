@@ -2,13 +2,8 @@
 //!
 //! `address.street` names a field inside `address`, or inside each element if that is an array.
 
-use std::borrow::Cow;
-use std::fmt;
-
-use headrace_sdk::{Record, Result};
-use serde::de::{MapAccess, Visitor};
-use serde::{Deserialize, Deserializer};
-use serde_json::value::RawValue;
+use headrace_sdk::{Record, Result, json};
+use serde::Deserialize;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -21,15 +16,14 @@ fn mask(mut record: Record, config: &Config) -> Result<Record> {
     if !json.trim_start().starts_with(['{', '[']) {
         return Err("the value is not a JSON object or array, so it cannot be masked".into());
     }
-    let mut secrets = Vec::new();
-    find(json, &config.fields, &mut secrets)?;
-    if !secrets.is_empty() {
-        let (mut masked, mut rest) = (String::with_capacity(json.len() + 8), json);
-        for secret in secrets {
-            let start = secret.as_ptr().addr() - rest.as_ptr().addr();
-            masked.extend([&rest[..start], r#""***""#]);
-            rest = &rest[start + secret.len()..];
-        }
+    let (mut masked, mut rest) = (String::with_capacity(json.len() + 8), json);
+    find(json, &config.fields, &mut |secret| {
+        let start = secret.as_ptr().addr() - rest.as_ptr().addr();
+        masked.push_str(&rest[..start]);
+        masked.push_str(r#""***""#);
+        rest = &rest[start + secret.len()..];
+    })?;
+    if !masked.is_empty() {
         record.value.replace(masked + rest);
     }
     Ok(record)
@@ -37,49 +31,28 @@ fn mask(mut record: Record, config: &Config) -> Result<Record> {
 
 headrace_sdk::transform!(mask, Config);
 
-/// Collects, in their order, the slices of `json` that `paths` lead to.
-fn find<'a>(json: &'a str, paths: &[impl AsRef<str>], found: &mut Vec<&'a str>) -> serde_json::Result<()> {
-    let mut reader = serde_json::Deserializer::from_str(json);
+/// Reports, in their order, the slices of `json` that `paths` lead to.
+fn find<'a>(json: &'a str, paths: &[impl AsRef<str>], found: &mut impl FnMut(&'a str)) -> Result<()> {
     match json.trim_start().as_bytes().first() {
-        Some(b'{') => reader.deserialize_map(Fields { paths, found })?,
-        Some(b'[') => {
-            Vec::<&RawValue>::deserialize(&mut reader)?.iter().try_for_each(|item| find(item.get(), paths, found))?
+        Some(b'[') => json::elements(json)?.try_for_each(|element| find(element, paths, found)),
+        Some(b'{') => {
+            let mut outcome = Ok(());
+            json::fields(json, |name, value| {
+                let rests = || paths.iter().filter_map(|path| after(path.as_ref(), name));
+                if rests().any(str::is_empty) {
+                    found(value);
+                } else if rests().next().is_some() && outcome.is_ok() {
+                    outcome = find(value, &Vec::from_iter(rests().map(|rest| &rest[1..])), found);
+                }
+            })?;
+            outcome
         }
-        _ => return Ok(()),
+        _ => Ok(()),
     }
-    reader.end()
 }
 
-struct Fields<'a, 'b, P> {
-    paths: &'b [P],
-    found: &'b mut Vec<&'a str>,
-}
-
-#[derive(Deserialize)]
-struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
-
-impl<'a, P: AsRef<str>> Visitor<'a> for Fields<'a, '_, P> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<(), A::Error> {
-        while let Some(Name(name)) = map.next_key()? {
-            let rests = || self.paths.iter().filter_map(|path| path.as_ref().strip_prefix(&*name));
-            if rests().next().is_none() {
-                map.next_value::<serde::de::IgnoredAny>()?;
-                continue;
-            }
-            let value = map.next_value::<&RawValue>()?.get();
-            if rests().any(str::is_empty) {
-                self.found.push(value);
-            } else {
-                let inner: Vec<&str> = rests().filter_map(|rest| rest.strip_prefix('.')).collect();
-                find(value, &inner, self.found).map_err(serde::de::Error::custom)?;
-            }
-        }
-        Ok(())
-    }
+/// What follows `name` in a path that begins with it: nothing, or a dot and more.
+fn after<'a>(path: &'a str, name: &str) -> Option<&'a str> {
+    let (first, rest) = path.split_at_checked(name.len())?;
+    ((rest.is_empty() || rest.starts_with('.')) && first == name).then_some(rest)
 }

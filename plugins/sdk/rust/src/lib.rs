@@ -16,6 +16,7 @@
 
 mod data;
 mod headers;
+pub mod json;
 #[doc(hidden)]
 pub mod packed;
 mod record;

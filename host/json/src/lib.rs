@@ -1,6 +1,8 @@
 //! Reads JSON in place: no tree is built, and no number is converted.
 //!
 //! An error completes the sentence "the value ...", and never quotes the input.
+//!
+//! Internal to Headrace: this crate has no stable API. The Rust SDK wraps what plugins may use.
 
 mod scan;
 
@@ -25,7 +27,8 @@ pub fn validate(json: &str) -> Result<(), String> {
 #[inline]
 pub fn string(json: &str) -> Result<Cow<'_, str>, String> {
     // With no early exit the compiler checks many bytes at a time.
-    unquote(json, json.bytes().fold(false, |found, byte| found | (byte == b'\\'))).map_err(malformed)
+    let has_escapes = json.bytes().fold(false, |found, byte| found | (byte == b'\\'));
+    if has_escapes { serde_json::from_str(json).map(Cow::Owned).map_err(malformed) } else { Ok(inside(json).into()) }
 }
 
 /// The JSON of each element of an array.
@@ -38,13 +41,17 @@ pub fn elements(json: &str) -> Result<impl Iterator<Item = &str>, String> {
 /// Calls `visit` with the name and the JSON of each field of an object.
 pub fn fields<'a>(json: &'a str, mut visit: impl FnMut(&str, &'a str)) -> Result<(), String> {
     scan(json, |scanner| {
-        scanner.object(|(name, has_escapes), value| unquote(name, has_escapes).ok().map(|name| visit(&name, value)))
+        scanner.object(|(name, has_escapes), value| {
+            let unescaped = if has_escapes { Some(serde_json::from_str::<String>(name).ok()?) } else { None };
+            visit(unescaped.as_deref().unwrap_or(inside(name)), value);
+            Some(())
+        })
     })
 }
 
 #[inline]
-fn unquote(json: &str, has_escapes: bool) -> serde_json::Result<Cow<'_, str>> {
-    if has_escapes { serde_json::from_str(json).map(Cow::Owned) } else { Ok(json[1..json.len() - 1].into()) }
+fn inside(quoted: &str) -> &str {
+    &quoted[1..quoted.len() - 1]
 }
 
 /// The scanner only says no, so serde_json is asked why.
