@@ -35,11 +35,53 @@ pub(crate) enum Temporal {
     Interval,
 }
 
+/// A binary form that the host can write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Binary {
+    Boolean,
+    Int2,
+    Int4,
+    Int8,
+    Float4,
+    Float8,
+    Numeric,
+    Text,
+    Jsonb,
+    Bytea,
+    Uuid,
+    Date,
+    Timestamp,
+    TimestampTz,
+}
+
+impl Binary {
+    fn of(layer: &Layer) -> Option<Self> {
+        Some(match layer.builtin.as_deref().unwrap_or_default() {
+            "bool" => Self::Boolean,
+            "int2" => Self::Int2,
+            "int4" => Self::Int4,
+            "int8" => Self::Int8,
+            "float4" => Self::Float4,
+            "float8" => Self::Float8,
+            "numeric" => Self::Numeric,
+            "text" | "varchar" | "bpchar" | "json" => Self::Text,
+            "jsonb" => Self::Jsonb,
+            "bytea" => Self::Bytea,
+            "uuid" => Self::Uuid,
+            "date" => Self::Date,
+            "timestamp" => Self::Timestamp,
+            "timestamptz" => Self::TimestampTz,
+            _ => return layer.is_enum.then_some(Self::Text),
+        })
+    }
+}
+
 /// A domain, an array or a base type. Each is made of the next.
 #[derive(Deserialize)]
 struct Layer {
     builtin: Option<String>,
     is_domain: bool,
+    is_enum: bool,
     modifier: i32,
     delimiter: char,
     sql: String,
@@ -50,6 +92,7 @@ struct Layer {
 #[serde(from = "Vec<Layer>")]
 pub(crate) struct ColumnType {
     pub kind: Kind,
+    pub binary: Option<Binary>,
     /// As the column was declared.
     pub sql: String,
     /// What text is cast to. A cast to `varchar(n)` or `bit(n)` would cut the value, so storing it enforces the length.
@@ -89,6 +132,7 @@ impl From<Vec<Layer>> for ColumnType {
             kind: solid
                 .skip(1)
                 .fold(scalar, |element, _| Kind::Array { element: element.into(), delimiter: base.delimiter }),
+            binary: Binary::of(outer),
             sql: layers[0].sql.clone(),
             cast: if cuts { &outer.unlimited_sql } else { &outer.sql }.clone(),
             is_domain: layers[0].is_domain,

@@ -5,7 +5,7 @@ mod column_type;
 use headrace_core::Fault;
 use serde::Deserialize;
 
-pub(crate) use self::column_type::{ColumnType, Kind, Temporal};
+pub(crate) use self::column_type::{Binary, ColumnType, Kind, Temporal};
 use crate::Name;
 use crate::connect::Session;
 use crate::name::{joined, literal};

@@ -70,7 +70,7 @@ SELECT json_build_object(
             'type', ARRAY(
                 SELECT json_build_object(
                     'builtin', CASE WHEN y.typnamespace = 'pg_catalog'::regnamespace THEN y.typname END,
-                    'is_domain', y.typtype = 'd', 'modifier', l.modifier, 'delimiter', y.typdelim,
+                    'is_domain', y.typtype = 'd', 'is_enum', y.typtype = 'e', 'modifier', l.modifier, 'delimiter', y.typdelim,
                     'sql', format_type(y.oid, l.modifier), 'unlimited_sql', format_type(y.oid, -1))
                 FROM layers l JOIN pg_type y ON y.oid = l.type WHERE l.attnum = a.attnum ORDER BY l.depth))
         FROM pg_attribute a

@@ -1,5 +1,6 @@
 //! Turns records into rows of text, once, so that a write can be repeated around bad ones at little cost.
 
+mod binary;
 mod fields;
 mod number;
 mod time;

@@ -102,7 +102,10 @@ impl Speller {
             (b'n', _) => return Ok(None),
             (b'"', Kind::Json) if self.json_strings == JsonStrings::Parse => self.text(&json::string(json)?, kind, out),
             (_, Kind::Json) => Ok(self.document(json, out)),
-            (b'"', _) => self.text(&json::string(json)?, kind, out),
+            (b'"', _) => match json::string(json)? {
+                Cow::Borrowed(text) => self.text_without_nul(text, kind, out),
+                Cow::Owned(unescaped) => self.text(&unescaped, kind, out),
+            },
             (b'[', Kind::Array { element, delimiter }) => {
                 self.array(json, element, *delimiter, out).map(|()| Reading::Plain)
             }
@@ -112,19 +115,23 @@ impl Speller {
             }
             (_, Kind::Bytea) => Err("is not a string of base64 or \\x hex".into()),
             (_, Kind::Temporal(_)) => Err("is neither a string nor a number".into()),
-            _ => self.text(json, kind, out),
+            _ => self.text_without_nul(json, kind, out),
         };
         reading.map(Some)
     }
 
     fn text(&self, text: &str, kind: &Kind, out: &mut String) -> Result<Reading, String> {
-        let text: &str = &match (text.contains('\0'), self.nul_bytes) {
-            (false, _) => Cow::Borrowed(text),
-            (true, NulBytes::Strip) => Cow::Owned(text.replace('\0', "")),
+        match (text.contains('\0'), self.nul_bytes) {
+            (false, _) => self.text_without_nul(text, kind, out),
+            (true, NulBytes::Strip) => self.text_without_nul(&text.replace('\0', ""), kind, out),
             (true, NulBytes::Reject) => {
-                return Err("holds a NUL, which PostgreSQL cannot store; `nul_bytes: strip` removes it".into());
+                Err("holds a NUL, which PostgreSQL cannot store; `nul_bytes: strip` removes it".into())
             }
-        };
+        }
+    }
+
+    /// JSON can hold a NUL only as an escape.
+    fn text_without_nul(&self, text: &str, kind: &Kind, out: &mut String) -> Result<Reading, String> {
         let is_canonical = match kind {
             &Kind::Integer { bits } => return integer(text, bits, out),
             &Kind::Temporal(kind) => return time::from_text(text, kind, self.zone.as_ref(), out),

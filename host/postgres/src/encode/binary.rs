@@ -1,0 +1,117 @@
+//! The binary form of the commonest types, which the server loads faster than text.
+//!
+//! Only plain spellings are converted. Every other is left to the server's own parser, which also judges it.
+
+use jiff::civil::{Date, DateTime, Time, date};
+
+use crate::catalog::Binary;
+
+const EPOCH: Date = date(2000, 1, 1);
+const JSONB_VERSION: u8 = 1;
+const NUMERIC_NEGATIVE: u16 = 0x4000;
+const NUMERIC_MAX_DIGITS: usize = 1000;
+const MAX_OFFSET_HOURS: i32 = 15;
+
+impl Binary {
+    /// Appends the value that the server would read from `text`, or returns `None` and leaves `out` of no use.
+    pub fn write(self, text: &str, out: &mut Vec<u8>) -> Option<()> {
+        match self {
+            Self::Boolean => out.push(text.parse::<bool>().ok()?.into()),
+            Self::Int2 => out.extend(text.parse::<i16>().ok()?.to_be_bytes()),
+            Self::Int4 => out.extend(text.parse::<i32>().ok()?.to_be_bytes()),
+            Self::Int8 => out.extend(text.parse::<i64>().ok()?.to_be_bytes()),
+            Self::Float4 => out.extend(float(text, f32::is_normal)?.to_be_bytes()),
+            Self::Float8 => out.extend(float(text, f64::is_normal)?.to_be_bytes()),
+            Self::Numeric => numeric(text, out)?,
+            Self::Text => out.extend_from_slice(text.as_bytes()),
+            Self::Jsonb => {
+                out.push(JSONB_VERSION);
+                out.extend_from_slice(text.as_bytes());
+            }
+            Self::Bytea => out.extend(hex::decode(text.strip_prefix("\\x")?).ok()?),
+            Self::Uuid => out.extend(uuid(text)?),
+            Self::Date => {
+                out.extend(((day(text.as_bytes())?.duration_since(EPOCH).as_hours() / 24) as i32).to_be_bytes())
+            }
+            Self::Timestamp | Self::TimestampTz => {
+                let (local, zone) = day_and_time(text.as_bytes())?;
+                let offset =
+                    if self == Self::Timestamp { zone.is_empty().then_some(0)? } else { offset_minutes(zone)? };
+                let since = local.duration_since(EPOCH.into()).as_micros() as i64;
+                out.extend((since - i64::from(offset) * 60_000_000).to_be_bytes());
+            }
+        }
+        Some(())
+    }
+}
+
+/// The server refuses a number that Rust would round to zero or infinity.
+fn float<F: std::str::FromStr + Copy>(text: &str, is_normal: fn(F) -> bool) -> Option<F> {
+    text.parse().ok().filter(|&number| is_normal(number) || text.bytes().all(|byte| b"-0.".contains(&byte)))
+}
+
+/// A header, and then digits in base 10,000 that are aligned at the point.
+fn numeric(text: &str, out: &mut Vec<u8>) -> Option<()> {
+    let (sign, unsigned) = text.strip_prefix('-').map_or((0, text), |unsigned| (NUMERIC_NEGATIVE, unsigned));
+    let (whole, fraction) = unsigned.as_bytes().split_at(unsigned.bytes().take_while(u8::is_ascii_digit).count());
+    let fraction = if fraction.is_empty() { fraction } else { fraction.strip_prefix(b".")? };
+    if whole.is_empty() || unsigned.len() > NUMERIC_MAX_DIGITS {
+        return None;
+    }
+    let (before, after) = (whole.len().div_ceil(4) as u16, fraction.len().div_ceil(4) as u16);
+    for word in [before + after, before - 1, sign, fraction.len() as u16] {
+        out.extend(word.to_be_bytes());
+    }
+    for group in whole.rchunks(4).rev() {
+        out.extend((decimal(group)? as u16).to_be_bytes());
+    }
+    for group in fraction.chunks(4) {
+        out.extend((decimal(group)? as u16 * 10_u16.pow(4 - group.len() as u32)).to_be_bytes());
+    }
+    Some(())
+}
+
+fn uuid(text: &str) -> Option<[u8; 16]> {
+    let (mut bytes, mut groups) = ([0; 16], text.split('-'));
+    for place in [0..4, 4..6, 6..8, 8..10, 10..16] {
+        hex::decode_to_slice(groups.next()?, &mut bytes[place]).ok()?;
+    }
+    groups.next().is_none().then_some(bytes)
+}
+
+/// Takes at most nine digits.
+fn decimal(digits: &[u8]) -> Option<i32> {
+    digits.iter().try_fold(0, |number, digit| digit.is_ascii_digit().then(|| number * 10 + i32::from(digit - b'0')))
+}
+
+fn day(text: &[u8]) -> Option<Date> {
+    let [_, _, _, _, b'-', _, _, b'-', _, _] = text else { return None };
+    let year = decimal(&text[..4]).filter(|&year| year > 0)?;
+    Date::new(year as i16, decimal(&text[5..7])? as i8, decimal(&text[8..])? as i8).ok()
+}
+
+/// Also returns what follows the time. The server rounds past six decimals in a way of its own.
+fn day_and_time(text: &[u8]) -> Option<(DateTime, &[u8])> {
+    let (date, rest) = text.split_at_checked(10)?;
+    let &[b'T' | b' ', h0, h1, b':', m0, m1, b':', s0, s1, ref rest @ ..] = rest else { return None };
+    let (fraction, rest) = match rest.strip_prefix(b".") {
+        Some(rest) => Some(rest.split_at(rest.iter().take_while(|byte| byte.is_ascii_digit()).count()))
+            .filter(|(digits, _)| (1..=6).contains(&digits.len()))?,
+        None => (&[][..], rest),
+    };
+    let [hour, minute, second] = [[h0, h1], [m0, m1], [s0, s1]].map(|pair| decimal(&pair).map(|number| number as i8));
+    let time = Time::new(hour?, minute?, second?, decimal(fraction)? * 10_i32.pow(9 - fraction.len() as u32)).ok()?;
+    Some((day(date)?.to_datetime(time), rest))
+}
+
+fn offset_minutes(zone: &[u8]) -> Option<i32> {
+    let (sign, hours, minutes) = match *zone {
+        [b'Z'] => return Some(0),
+        [sign @ (b'+' | b'-'), h0, h1] => (sign, [h0, h1], *b"00"),
+        [sign @ (b'+' | b'-'), h0, h1, b':', m0, m1] => (sign, [h0, h1], [m0, m1]),
+        _ => return None,
+    };
+    let hours = decimal(&hours).filter(|&hours| hours <= MAX_OFFSET_HOURS)?;
+    let minutes = 60 * hours + decimal(&minutes).filter(|&minutes| minutes < 60)?;
+    Some(if sign == b'-' { -minutes } else { minutes })
+}
