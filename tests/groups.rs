@@ -93,6 +93,25 @@ fn a_write_needs_both_the_owners_token_and_the_expected_offset() {
     job.send_numbers(20..30).assert_each_once(30);
 }
 
+/// librdkafka may still be busy with so many new partitions when the seek comes, and most are unread for a while after.
+#[test]
+fn no_record_is_skipped_when_hundreds_of_partitions_are_assigned_at_once() {
+    let job = Job::new(TABLE).with_partitions(400);
+    let filler = "x".repeat(2000);
+    job.send((0..8000).map(|n| json!({"n": n, "filler": filler})));
+    job.sql(
+        "CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(0.1); RETURN NULL; END';
+         CREATE TRIGGER dawdle AFTER INSERT ON t EXECUTE FUNCTION dawdle()",
+    );
+    let prefetch = json!({"queued.min.messages": 1, "debug": "topic"});
+    job.define([json!({"source": {"kafka": {"properties": prefetch}}, "batch": {"records": 100}})]);
+    let done = job.command("run", &["--exit-at-end", "--listen=127.0.0.1:0", "--log-level=debug"]);
+    done.expect(0, &["Start fetch for"]);
+    assert_eq!(job.sql("SELECT count(*), count(DISTINCT n) FROM t"), ["8000|8000"]);
+    assert!(!done.output.contains("logical offset"), "a lookup of an offset can overrule the seek");
+    job.kafka.delete(&job.name);
+}
+
 #[test]
 fn two_connectors_on_one_topic_each_get_every_record() {
     let job = Job::new(TABLE).with_partitions(3);

@@ -1,5 +1,7 @@
 //! Prints rows in aligned columns.
 
+use std::io::{Write, stdout};
+
 pub fn print(heading: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
     let rows: Vec<Vec<String>> =
         std::iter::once(heading.iter().map(ToString::to_string).collect()).chain(rows).collect();
@@ -7,6 +9,7 @@ pub fn print(heading: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
     let widths: Vec<_> = (0..heading.len()).map(width).collect();
     for row in &rows {
         let cells: Vec<_> = row.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}")).collect();
-        println!("{}", cells.join("  ").trim_end());
+        // A reader such as `head` may have seen enough.
+        _ = writeln!(stdout(), "{}", cells.join("  ").trim_end());
     }
 }

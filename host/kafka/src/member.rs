@@ -125,14 +125,16 @@ impl<'c> Member<'c> {
             Rebalance::Assign(mut partitions) => {
                 held.extend(partitions.elements().iter().map(partition_of));
                 held.iter().try_for_each(|partition| self.prefetch.receive(partition))?;
-                // Any position that always exists will do until the seek.
-                partitions.set_all_offsets(Offset::End)?;
+                self.consumer.pause(&partitions)?;
+                partitions.elements().iter().try_for_each(|element| element.error())?;
+                // Never a logical offset such as `End`: librdkafka repeats a lookup that a seek has overtaken, and then
+                // jumps to its answer in silence. Offset 0 need not exist, since nothing is fetched before the seek.
+                partitions.set_all_offsets(Offset::Offset(0))?;
                 if cooperative {
                     self.consumer.incremental_assign(&partitions)
                 } else {
                     self.consumer.assign(&partitions)
-                }?;
-                self.consumer.pause(&partitions)
+                }
             }
             Rebalance::Revoke(partitions) => {
                 partitions.elements().iter().for_each(|element| _ = held.remove(&partition_of(element)));
