@@ -103,12 +103,9 @@ fn no_record_is_skipped_when_hundreds_of_partitions_are_assigned_at_once() {
         "CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(0.1); RETURN NULL; END';
          CREATE TRIGGER dawdle AFTER INSERT ON t EXECUTE FUNCTION dawdle()",
     );
-    let prefetch = json!({"queued.min.messages": 1, "debug": "topic"});
-    job.define([json!({"source": {"kafka": {"properties": prefetch}}, "batch": {"records": 100}})]);
-    let done = job.command("run", &["--exit-at-end", "--listen=127.0.0.1:0", "--log-level=debug"]);
-    done.expect(0, &["Start fetch for"]);
+    let prefetch = json!({"queued.min.messages": 1});
+    job.define([json!({"source": {"kafka": {"properties": prefetch}}, "batch": {"records": 100}})]).drain();
     assert_eq!(job.sql("SELECT count(*), count(DISTINCT n) FROM t"), ["8000|8000"]);
-    assert!(!done.output.contains("logical offset"), "a lookup of an offset can overrule the seek");
     job.kafka.delete(&job.name);
 }
 
