@@ -159,7 +159,8 @@ impl KafkaSource {
                     Task { number, source, pipeline, reporter, stop, reached: Positions::new() }.run()
                 });
             }
-            reporter.well(State::Standby);
+            // From here on the tasks speak for the connector.
+            reporter.well(State::Stopped);
             tokio::select! {
                 () = self.backlog_settled(), if extent == Extent::Backlog => None,
                 // Short of a stop, a task ends only by a panic.
