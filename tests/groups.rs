@@ -104,8 +104,13 @@ fn no_record_is_skipped_when_hundreds_of_partitions_are_assigned_at_once() {
          CREATE TRIGGER dawdle AFTER INSERT ON t EXECUTE FUNCTION dawdle()",
     );
     let prefetch = json!({"queued.min.messages": 1});
-    job.define([json!({"source": {"kafka": {"properties": prefetch}}, "batch": {"records": 100}})]).drain();
-    assert_eq!(job.sql("SELECT count(*), count(DISTINCT n) FROM t"), ["8000|8000"]);
+    let log = job.define([json!({"source": {"kafka": {"properties": prefetch}}, "batch": {"records": 100}})]).drain();
+    let missing = job.sql(
+        "SELECT n, partition, next_offset FROM (SELECT generate_series(0, 7999) EXCEPT SELECT n FROM t) missing (n)
+         JOIN headrace_offsets ON partition = n % 400 ORDER BY n LIMIT 20",
+    );
+    let (rows, in_topic) = (job.count("t"), job.kafka.read(&job.name).len());
+    assert_eq!((rows, in_topic), (8000, 8000), "record|partition|next offset: {missing:?}\n{log}");
     job.kafka.delete(&job.name);
 }
 
