@@ -8,7 +8,7 @@
 //!     }
 //! })?;
 //! assert_eq!(found, Some("1.50"));
-//! # headrace_sdk::Result::Ok(())
+//! # Ok::<(), headrace_sdk::Error>(())
 //! ```
 
 use crate::{Error, Result};
