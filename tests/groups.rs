@@ -110,7 +110,8 @@ fn no_record_is_skipped_when_hundreds_of_partitions_are_assigned_at_once() {
          JOIN headrace_offsets ON partition = n % 400 ORDER BY n LIMIT 20",
     );
     let (rows, in_topic) = (job.count("t"), job.kafka.read(&job.name).len());
-    assert_eq!((rows, in_topic), (8000, 8000), "record|partition|next offset: {missing:?}\n{log}");
+    let distinct = job.count("(SELECT DISTINCT n FROM t) numbers");
+    assert_eq!((rows, distinct, in_topic), (8000, 8000, 8000), "record|partition|next offset: {missing:?}\n{log}");
     job.kafka.delete(&job.name);
 }
 
