@@ -146,7 +146,12 @@ impl DeadLetterTopic {
             timestamp: letter.record.timestamp,
             headers: Some(headers(letter)),
         };
-        let Err((error, _)) = producer.send(record, Duration::from_secs(30)).await else { return Ok(()) };
+        let error = match producer.send(record, Duration::from_secs(30)).await {
+            Ok(delivery) if delivery.offset >= 0 => return Ok(()),
+            // librdkafka takes the success of a later batch as proof of this one, and on a new partition it is none.
+            Ok(_) => return Err(Fault::transient(format!("Kafka did not confirm a dead letter in {}", self.name))),
+            Err((error, _)) => error,
+        };
         let mut fault = self.context.fault(&format!("write to the dead-letter topic {}", self.name), &error);
         if error == KafkaError::MessageProduction(RDKafkaErrorCode::MessageSizeTooLarge) {
             let bytes = letter.record.value.map_or(0, |value| value.bytes.len());
@@ -196,4 +201,35 @@ fn headers(letter: &DeadLetter) -> OwnedHeaders {
     errors.into_iter().fold(original.fold(OwnedHeaders::new(), OwnedHeaders::insert), |headers, (name, value)| {
         headers.insert(Header { key: &format!("__connect.errors.{name}"), value: Some(value) })
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use headrace_core::{Cause, Datum, Format, Offset, Record};
+    use rdkafka::mocking::MockCluster;
+    use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
+
+    use super::*;
+
+    /// A real broker does this only in the instant that it takes up a new partition, so the mock is made to.
+    #[tokio::test]
+    async fn a_refused_batch_does_not_count_as_stored_because_the_next_was_accepted() {
+        let cluster = MockCluster::new(1).unwrap();
+        cluster.create_topic("dlq", 1, 1).unwrap();
+        cluster.broker_round_trip_time(1, Duration::from_millis(100)).unwrap();
+        cluster.request_errors(RDKafkaApiKey::Produce, &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_NOT_LEADER_FOR_PARTITION]);
+        let settings = serde_json::from_value(serde_json::json!({"brokers": [cluster.bootstrap_servers()]})).unwrap();
+        let source = KafkaSource::new("test", settings, 1, None).unwrap();
+        let topic = DeadLetterTopic::new("dlq".to_owned().try_into().unwrap(), source.clone());
+
+        let value = Some(Datum { format: Format::Bytes, bytes: &[0; 200_000] });
+        let letters = [0, 1, 2].map(|offset| {
+            let (offset, headers) = (Offset(offset), Default::default());
+            let record = Record { topic: "in", partition: 0, offset, timestamp: None, key: None, value, headers };
+            DeadLetter { record, connector: "test", task: 0, stage: Stage::Value, cause: Cause::new("bad") }
+        });
+        while topic.store(&letters).await.is_err() {}
+        let ends = source.cluster.ends(&[headrace_core::Partition::new("dlq", 0)]).await.unwrap();
+        assert!(ends.values().all(|&end| end >= Offset(3)), "{ends:?}");
+    }
 }
