@@ -45,6 +45,10 @@ impl Drop for LagSeries<'_> {
     }
 }
 
+fn remaining(held: &Positions, goal: &Positions) -> u64 {
+    held.iter().filter_map(|(partition, position)| Some(position.until(*goal.get(partition)?))).sum()
+}
+
 impl KafkaSource {
     /// What is settled in the partitions that this host holds, and whether every task knows that.
     fn held(&self) -> (Positions, bool) {
@@ -110,8 +114,7 @@ impl KafkaSource {
 
     /// How many offsets of the backlog are still to be settled by this host.
     pub fn backlog(&self) -> u64 {
-        let goal = self.goal.lock().unwrap();
-        self.held().0.iter().filter_map(|(partition, position)| Some(position.until(*goal.get(partition)?))).sum()
+        remaining(&self.held().0, &self.goal.lock().unwrap())
     }
 
     pub(crate) async fn backlog_settled(&self) {
@@ -119,7 +122,7 @@ impl KafkaSource {
         let mut changes = self.settled.subscribe();
         loop {
             let (held, known) = self.held();
-            if known && self.backlog() == 0 {
+            if known && remaining(&held, &goal) == 0 {
                 let elsewhere: Vec<_> =
                     goal.keys().filter(|partition| !held.contains_key(partition)).cloned().collect();
                 if elsewhere.is_empty() || self.settled_by_other_hosts(&elsewhere, &goal).await == Ok(true) {
