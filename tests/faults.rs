@@ -10,7 +10,7 @@ use nix::sys::signal::Signal;
 use rdkafka::Message;
 use serde_json::json;
 
-use crate::support::{Host, Job, Kafka, Postgres, Relay, Traffic, Weather, quick_failover, until};
+use crate::support::{Host, Job, Kafka, Postgres, Relay, Traffic, Weather, quick_failover, setting, until};
 
 const HOSTS: usize = 3;
 const PARTITIONS: u64 = 6;
@@ -192,7 +192,6 @@ impl Trial {
 
 #[test]
 fn under_random_faults_each_good_record_lands_once_and_in_order_and_each_bad_one_is_a_dead_letter() {
-    let setting = |name: &str, default: u64| std::env::var(name).map_or(default, |value| value.parse().unwrap());
     let (seed, started) = (setting("SEED", 1), Instant::now());
     let mut trial = Trial::new(Job::on(Kafka::private(), Postgres::private(), ""), "exactly_once", seed);
     let decks = std::iter::repeat_with(|| {

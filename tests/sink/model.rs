@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Job, Message};
+use crate::support::{Job, Message, setting};
 
 const RECORDS: usize = 1500;
 const FIELDS: [&str; 4] = ["a", "b", "c", "ver"];
@@ -75,9 +75,7 @@ fn assert_as_one_by_one(table: &str) {
         ("update", false, true),
         ("update", true, false),
     ];
-    for (seed, (mode, resets, versioned)) in
-        (std::env::var("SEED").map_or(0, |seed| seed.parse().unwrap())..).zip(modes)
-    {
+    for (seed, (mode, resets, versioned)) in (setting("SEED", 0)..).zip(modes) {
         let rules = Rules { mode, resets, versioned };
         let schema = format!(
             "CREATE TABLE @_log (n serial, entry text); {table}; INSERT INTO @ (id, a, b, ver) SELECT n, n + 14, n + 1, n FROM generate_series(0, 20) n"

@@ -135,7 +135,7 @@ impl Job {
                 producer.send_result(record).map_err(|(error, _)| error).unwrap()
             });
         for delivery in deliveries.collect::<Vec<_>>() {
-            RUNTIME.block_on(delivery).unwrap().unwrap();
+            assert!(RUNTIME.block_on(delivery).unwrap().unwrap().offset >= 0, "Kafka may not have the record");
         }
         self
     }

@@ -153,6 +153,12 @@ impl Kafka {
         let new = NewTopic { config: config.into(), ..NewTopic::new(topic, partitions, TopicReplication::Fixed(1)) };
         RUNTIME.block_on(self.admin.create_topics([&new], &AdminOptions::new())).unwrap().remove(0).unwrap();
         until("the topic", || self.partitions(topic) == partitions);
+        // A broker lists a partition before it leads it, and a producer that starts in between can lose its first batch.
+        let consumer = self.consumer("reader");
+        until("its leaders", || {
+            let ends = consumer.offsets_for_times(self.all_partitions(topic, Offset::End), TIMEOUT);
+            ends.is_ok_and(|ends| ends.elements().iter().all(|end| end.error().is_ok()))
+        });
     }
 
     pub fn delete(&self, topic: &str) {
