@@ -3,15 +3,14 @@
 use std::sync::Arc;
 
 use headrace_core::settings::Retry;
-use headrace_core::{BadRecords, Fault, Pipeline, Status, Transform};
+use headrace_core::{BadRecords, Fault, Pipeline, Status, Throttle};
 use headrace_kafka::{DeadLetterTopic, Extent, KafkaSource};
 use headrace_postgres::{PostgresSink, Surroundings};
-use headrace_wasm::{Plugin, WasmSettings};
 use tokio_util::sync::CancellationToken;
 
-use crate::definition::{
-    DeadLetters, Definition, Invalid, OnBadRecord, SinkSettings, SourceSettings, TransformSettings,
-};
+use crate::definition::{DeadLetters, Definition, Invalid, OnBadRecord, SinkSettings, SourceSettings};
+use crate::swap::Swaps;
+use crate::transforms::Transforms;
 
 pub struct Connector {
     pub source: Arc<KafkaSource>,
@@ -19,32 +18,19 @@ pub struct Connector {
     pub pipeline: Arc<Pipeline>,
     /// Present if bad records go to a topic.
     pub dead_letter_topic: Option<Arc<DeadLetterTopic>>,
+    swaps: Swaps,
     retry: Retry,
-}
-
-/// Compiles the plugins, and connects to nothing.
-pub async fn transforms(definition: &Definition) -> Result<Vec<Box<dyn Transform>>, Invalid> {
-    let mut transforms = Vec::<Box<dyn Transform>>::new();
-    for (at, TransformSettings::Wasm(settings)) in definition.settings.transforms.iter().enumerate() {
-        let settings = WasmSettings { path: definition.file.folder().join(&settings.path), ..settings.clone() };
-        let name = definition.name.clone();
-        let plugin =
-            tokio::task::spawn_blocking(move || Plugin::load(&name, settings)).await.map_err(Fault::from).flatten();
-        transforms.push(Box::new(
-            plugin.map_err(|fault| definition.file.blame(&fault.under(&format!("transforms[{at}].wasm"))))?,
-        ));
-    }
-    Ok(transforms)
 }
 
 impl Connector {
     pub async fn new(definition: &Definition) -> Result<Self, Invalid> {
-        Self::assemble(definition, transforms(definition).await?).map_err(|fault| definition.file.blame(&fault))
+        let transforms = Transforms::load(definition, Throttle::default).await?;
+        Self::assemble(definition, transforms).map_err(|fault| definition.file.blame(&fault))
     }
 
     fn assemble(
-        Definition { name, settings, .. }: &Definition,
-        transforms: Vec<Box<dyn Transform>>,
+        Definition { name, settings, file }: &Definition,
+        Transforms { chain, plugins }: Transforms,
     ) -> Result<Self, Fault> {
         let (SourceSettings::Kafka(kafka), SinkSettings::Postgres(postgres)) = (&settings.source, &settings.sink);
         let (topic, table) = match settings.errors.dead_letters(name)? {
@@ -57,7 +43,7 @@ impl Connector {
             connector: name.clone(),
             group: kafka.group(name),
             dead_letter_table: table.filter(|_| stores),
-            may_be_routed: !transforms.is_empty(),
+            may_be_routed: !chain.transforms.is_empty(),
         };
         let sink = Arc::new(PostgresSink::new(postgres.clone(), surroundings)?);
         let dead_letter_topic =
@@ -68,13 +54,16 @@ impl Connector {
             (OnBadRecord::Skip, _) => BadRecords::Skip,
             (OnBadRecord::Stop, _) => BadRecords::Stop,
         };
-        let pipeline =
-            Arc::new(Pipeline::new(name, settings.format, transforms, sink.clone(), bad_records, settings.batch));
-        Ok(Self { source, sink, pipeline, dead_letter_topic, retry: settings.errors.retry })
+        let pipeline = Arc::new(Pipeline::new(name, chain, sink.clone(), bad_records, settings.batch));
+        let swaps = Swaps::new(file.clone(), pipeline.clone(), &plugins);
+        Ok(Self { source, sink, pipeline, dead_letter_topic, swaps, retry: settings.errors.retry })
     }
 
     /// Runs until `stop`, or until the extent is settled.
     pub async fn run(&self, status: Arc<Status>, extent: Extent, stop: &CancellationToken) {
-        self.source.clone().run(self.pipeline.clone(), status, self.retry, extent, stop.child_token()).await;
+        tokio::select! {
+            () = self.source.clone().run(self.pipeline.clone(), status, self.retry, extent, stop.child_token()) => {}
+            never = self.swaps.follow() => match never {},
+        }
     }
 }

@@ -5,10 +5,13 @@ mod connector;
 mod definition;
 mod demo;
 mod http;
+mod swap;
 mod table;
+mod transforms;
 
-use std::io::IsTerminal;
+use std::io::{ErrorKind, IsTerminal};
 use std::net::SocketAddr;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
@@ -67,6 +70,23 @@ enum Command {
         #[arg(long)]
         offline: bool,
     },
+    /// Pass records through a connector's formats and transforms, print the results, and write nothing
+    Preview {
+        /// A connector file
+        file: PathBuf,
+        /// Records such as {"key": "7", "value": {"id": 7}}, one a line; - is standard input [default: the topics' oldest]
+        #[arg(long, value_name = "JSONL")]
+        input: Option<PathBuf>,
+        /// How many records to read [default: 10 from the topics, all from --input]
+        #[arg(long, value_name = "N")]
+        limit: Option<NonZeroUsize>,
+    },
+    /// Run the `tests:` in connector files, with no broker or database
+    Test {
+        /// Connector files, or folders of them
+        #[arg(default_value = "connectors", value_name = "PATH")]
+        paths: Vec<PathBuf>,
+    },
     /// Show a connector's offsets in the database and in Kafka, or set both
     Offsets {
         /// A connector file
@@ -84,10 +104,22 @@ enum Command {
 
 #[derive(Subcommand)]
 enum PluginCommand {
-    /// Build the Rust transform in a folder to plugin.wasm in that folder
+    /// Make a folder with a transform to start from, and a connector file that tests it
+    New {
+        /// The folder to make
+        name: PathBuf,
+        #[arg(long, ignore_case = true)]
+        lang: headrace_toolchain::Language,
+    },
+    /// Build the transform in a folder to plugin.wasm in that folder
     Build {
         #[arg(default_value = ".")]
         dir: PathBuf,
+    },
+    /// Show what a plugin exports and asks for, and its SHA-256
+    Inspect {
+        /// A .wasm file
+        file: PathBuf,
     },
 }
 
@@ -115,7 +147,11 @@ async fn execute(command: Command) -> anyhow::Result<Exit> {
         Command::Run { paths, listen, exit_at_end } => commands::run::run(&paths, listen, exit_at_end).await,
         Command::Check { paths, offline } => commands::check::run(&paths, offline).await,
         Command::Offsets { file, reset } => commands::offsets::run(&file, reset).await,
+        Command::Preview { file, input, limit } => commands::preview::run(&file, input, limit).await,
+        Command::Test { paths } => commands::test::run(&paths).await,
+        Command::Plugin(PluginCommand::New { name, lang }) => commands::plugin::new(&name, lang),
         Command::Plugin(PluginCommand::Build { dir }) => commands::plugin::build(&dir),
+        Command::Plugin(PluginCommand::Inspect { file }) => commands::plugin::inspect(&file).await,
         Command::Completions { shell } => {
             clap_complete::generate(shell, &mut Arguments::command(), "headrace", &mut std::io::stdout());
             Ok(Exit::Done)
@@ -129,6 +165,10 @@ async fn main() {
     let is_demo = matches!(command, Command::Demo { .. });
     start_log(if is_demo && log_level == LevelFilter::INFO { LevelFilter::ERROR } else { log_level }, log_format);
     let exit = execute(command).await.unwrap_or_else(|error| {
+        // A reader such as `head` has seen enough.
+        if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+            return Exit::Failed;
+        }
         eprintln!("error: {error:#}");
         if error.is::<Invalid>() { Exit::Invalid } else { Exit::Failed }
     });

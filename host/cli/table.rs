@@ -2,14 +2,14 @@
 
 use std::io::{Write, stdout};
 
-pub fn print(heading: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
+pub fn print(heading: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> std::io::Result<()> {
     let rows: Vec<Vec<String>> =
         std::iter::once(heading.iter().map(ToString::to_string).collect()).chain(rows).collect();
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
     let widths: Vec<_> = (0..heading.len()).map(width).collect();
     for row in &rows {
         let cells: Vec<_> = row.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}")).collect();
-        // A reader such as `head` may have seen enough.
-        _ = writeln!(stdout(), "{}", cells.join("  ").trim_end());
+        writeln!(stdout(), "{}", cells.join("  ").trim_end())?;
     }
+    Ok(())
 }

@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 
 use futures_util::future::join_all;
-use headrace_core::{Fault, Sink};
+use headrace_core::{Fault, Sink, Throttle};
 
 use crate::Exit;
-use crate::connector::{Connector, transforms};
+use crate::connector::Connector;
 use crate::definition::{Definition, Invalid, load_all};
+use crate::transforms::Transforms;
 
 #[derive(Default)]
 struct Findings {
@@ -23,7 +24,7 @@ pub async fn run(paths: &[PathBuf], offline: bool) -> anyhow::Result<Exit> {
     let checks = loaded.into_iter().map(async |(_, definition)| {
         let definition = definition?;
         let findings = if offline {
-            transforms(&definition).await.map(|_| Findings::default())?
+            Transforms::load(&definition, Throttle::default).await.map(|_| Findings::default())?
         } else {
             examine(&definition).await?
         };

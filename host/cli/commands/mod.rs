@@ -3,4 +3,6 @@
 pub mod check;
 pub mod offsets;
 pub mod plugin;
+pub mod preview;
 pub mod run;
+pub mod test;

@@ -40,6 +40,6 @@ pub async fn run(file: &Path, reset: Option<Reset>) -> anyhow::Result<Exit> {
             .chain([lag])
             .collect()
     });
-    table::print(&["TOPIC", "PARTITION", "DATABASE", "KAFKA", "EARLIEST", "END", "LAG"], rows);
+    table::print(&["TOPIC", "PARTITION", "DATABASE", "KAFKA", "EARLIEST", "END", "LAG"], rows)?;
     Ok(Exit::Done)
 }

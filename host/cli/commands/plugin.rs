@@ -1,50 +1,41 @@
-//! `headrace plugin build`: compiles a Rust transform and wraps it as a component.
+//! `headrace plugin new`, `build` and `inspect`.
 
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::io::{Write, stdout};
+use std::path::Path;
 
-use anyhow::{Context, ensure};
-use serde::Deserialize;
+use headrace_toolchain::{Language, Unusable};
+use headrace_wasm::PluginFile;
 
-use crate::Exit;
+use crate::definition::Invalid;
+use crate::transforms::compiling;
+use crate::{Exit, table};
 
-const TARGET: &str = "wasm32-unknown-unknown";
+/// A folder that cannot be used as asked is bad usage, unlike a build that fails.
+fn blame(folder: &Path, error: anyhow::Error) -> anyhow::Error {
+    if error.is::<Unusable>() { Invalid::new(folder, None, error).into() } else { error }
+}
 
-/// One line of Cargo's report.
-#[derive(Deserialize)]
-struct Message {
-    #[serde(default)]
-    filenames: Vec<PathBuf>,
+pub fn new(folder: &Path, language: Language) -> anyhow::Result<Exit> {
+    let source = headrace_toolchain::scaffold(folder, language).map_err(|error| blame(folder, error))?;
+    let (folder, source) = (folder.display(), source.display());
+    writeln!(stdout(), "made {folder}; the transform is in {source}. Next:\n")?;
+    writeln!(stdout(), "  headrace plugin build {folder}\n  headrace test {folder}")?;
+    Ok(Exit::Done)
 }
 
 pub fn build(folder: &Path) -> anyhow::Result<Exit> {
-    ensure!(folder.join("Cargo.toml").is_file(), "{} has no Cargo.toml", folder.display());
-    let rustc =
-        Command::new("rustc").args(["--print", "target-libdir", "--target", TARGET]).current_dir(folder).output();
-    let library = String::from_utf8(rustc.context("cannot run rustc; install Rust, with rustup")?.stdout)?;
-    ensure!(Path::new(library.trim()).is_dir(), "Rust lacks its WebAssembly target; run: rustup target add {TARGET}");
+    let plugin = headrace_toolchain::build(folder).map_err(|error| blame(folder, error))?;
+    writeln!(stdout(), "built {} ({} KiB)", plugin.display(), plugin.metadata()?.len() >> 10)?;
+    Ok(Exit::Done)
+}
 
-    let arguments = ["build", "--release", "--target", TARGET, "--message-format=json-render-diagnostics"];
-    let built = Command::new("cargo")
-        .args(arguments)
-        .current_dir(folder)
-        .stderr(Stdio::inherit())
-        .output()
-        .context("cannot run cargo")?;
-    ensure!(built.status.success(), "the plugin does not compile");
-    let messages =
-        serde_json::Deserializer::from_slice(&built.stdout).into_iter().collect::<Result<Vec<Message>, _>>()?;
-    let module = messages
-        .into_iter()
-        .flat_map(|message| message.filenames)
-        .rfind(|file| file.extension().is_some_and(|end| end == "wasm"));
-    let module =
-        module.context("the build made no .wasm file; set crate-type = [\"cdylib\"] under [lib] in Cargo.toml")?;
-    let component =
-        wit_component::ComponentEncoder::default().validate(true).module(&std::fs::read(module)?)?.encode()?;
-
-    let plugin = folder.join("plugin.wasm");
-    std::fs::write(&plugin, &component).with_context(|| format!("cannot write {}", plugin.display()))?;
-    println!("built {} ({} KiB)", plugin.display(), component.len() >> 10);
+pub async fn inspect(path: &Path) -> anyhow::Result<Exit> {
+    let file = PluginFile::read(path).map_err(|fault| Invalid(fault.message))?;
+    let (size, sha256) = (file.size() >> 10, file.sha256.clone());
+    let compiled = compiling(&path.display().to_string(), move || file.compile()).await;
+    let compiled = compiled.map_err(|fault| Invalid(fault.message))?;
+    let exports = compiled.exports().join(", ");
+    writeln!(stdout(), "file:    {} ({size} KiB)\nsha256:  {sha256}\nexports: {exports}\n", path.display())?;
+    table::print(&["ASKS FOR", "GETS"], compiled.imports().into_iter().map(|(name, grant)| vec![name, grant.into()]))?;
     Ok(Exit::Done)
 }

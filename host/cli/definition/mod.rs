@@ -11,15 +11,18 @@ use std::path::{Path, PathBuf};
 
 use headrace_core::Fault;
 use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use self::reader::Reader;
-pub use self::settings::{DeadLetters, OnBadRecord, Settings, SinkSettings, SourceSettings, TransformSettings};
+pub use self::settings::{
+    Case, DeadLetters, OnBadRecord, Settings, SinkSettings, SourceSettings, SourceTopics, TransformSettings,
+};
 
 const MAX_BYTES: u64 = 256 << 10;
 
 /// What is wrong with a definition, beginning with its file and line.
 #[derive(Debug)]
-pub struct Invalid(String);
+pub struct Invalid(pub String);
 
 impl fmt::Display for Invalid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -30,7 +33,7 @@ impl fmt::Display for Invalid {
 impl std::error::Error for Invalid {}
 
 impl Invalid {
-    fn new(path: &Path, line: Option<usize>, message: impl fmt::Display) -> Self {
+    pub fn new(path: &Path, line: Option<usize>, message: impl fmt::Display) -> Self {
         Self(format!("{}{}: {message}", path.display(), line.map_or(String::new(), |line| format!(":{line}"))))
     }
 }
@@ -53,14 +56,26 @@ impl File {
     }
 }
 
-pub struct Definition {
+pub struct Definition<Source = SourceSettings, Sink = SinkSettings> {
     pub name: String,
-    pub settings: Settings,
+    pub settings: Settings<Source, Sink>,
     pub file: File,
 }
 
-impl Definition {
-    pub fn load(path: &Path) -> Result<Self, Invalid> {
+/// As much of a definition as it takes to try its transforms on given records.
+pub type Offline = Definition<SourceTopics, IgnoredAny>;
+
+impl Offline {
+    /// For a record that names no topic.
+    pub fn topic(&self) -> &str {
+        let SourceTopics::Kafka { topics } = &self.settings.source;
+        topics.first().unwrap_or(&self.name)
+    }
+}
+
+impl<Source: DeserializeOwned, Sink: DeserializeOwned> Definition<Source, Sink> {
+    /// Leaves the source and the sink unchecked.
+    pub fn read(path: &Path) -> Result<Self, Invalid> {
         let mut bytes = Vec::new();
         let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
         if read.map_err(|error| Invalid::new(path, None, format!("cannot read it: {error}")))? as u64 > MAX_BYTES {
@@ -75,8 +90,16 @@ impl Definition {
         let settings =
             Settings::deserialize(Reader::new(&root, file.folder())).map_err(|error| file.blame(&error.0))?;
         let name = settings.name.clone().unwrap_or_else(|| stem(path));
-        settings.validate(&name).map_err(|fault| file.blame(&fault))?;
+        settings.validate_chain().map_err(|fault| file.blame(&fault))?;
         Ok(Self { name, settings, file })
+    }
+}
+
+impl Definition {
+    pub fn load(path: &Path) -> Result<Self, Invalid> {
+        let definition = Self::read(path)?;
+        definition.settings.validate(&definition.name).map_err(|fault| definition.file.blame(&fault))?;
+        Ok(definition)
     }
 
     /// Two connectors in one group would each get only some of the records.
@@ -103,22 +126,27 @@ pub fn stem(path: &Path) -> String {
 
 pub type Loaded = (PathBuf, Result<Definition, Invalid>);
 
-/// Every file that is named, and the YAML files directly inside each folder that is.
 pub fn load_all(paths: &[PathBuf]) -> Result<Vec<Loaded>, Invalid> {
     let mut loaded = Vec::<Loaded>::new();
-    for path in paths {
-        for file in files_in(path).map_err(|error| Invalid::new(path, None, format!("cannot read it: {error}")))? {
-            if loaded.iter().any(|(known, _)| *known == file) {
-                continue;
-            }
-            let definition = Definition::load(&file).and_then(|new| {
-                let clash = loaded.iter().find_map(|(_, earlier)| new.clash(earlier.as_ref().ok()?));
-                clash.map(|fault| new.file.blame(&fault)).map_or(Ok(new), Err)
-            });
-            loaded.push((file, definition));
-        }
+    for file in files(paths)? {
+        let definition = Definition::load(&file).and_then(|new| {
+            let clash = loaded.iter().find_map(|(_, earlier)| new.clash(earlier.as_ref().ok()?));
+            clash.map(|fault| new.file.blame(&fault)).map_or(Ok(new), Err)
+        });
+        loaded.push((file, definition));
     }
     Ok(loaded)
+}
+
+/// Every file that is named, and the YAML files directly inside each folder that is.
+pub fn files(paths: &[PathBuf]) -> Result<Vec<PathBuf>, Invalid> {
+    let mut all = Vec::new();
+    for path in paths {
+        let mut found = files_in(path).map_err(|error| Invalid::new(path, None, format!("cannot read it: {error}")))?;
+        found.retain(|file| !all.contains(file));
+        all.append(&mut found);
+    }
+    Ok(all)
 }
 
 fn files_in(path: &Path) -> std::io::Result<Vec<PathBuf>> {

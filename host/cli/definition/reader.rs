@@ -4,8 +4,8 @@
 use std::fmt;
 use std::path::Path;
 
-use headrace_core::Fault;
 use headrace_core::settings::suggestion;
+use headrace_core::{Fault, json};
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, DeserializeSeed, Error as _, IntoDeserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserializer, forward_to_deserialize_any};
@@ -95,6 +95,29 @@ impl<'a> Reader<'a> {
         }
     }
 
+    fn json(self) -> Result<String, Error> {
+        let within = |node| Self { node, ..self };
+        let quoted = |text: &str| serde_json::Value::from(text).to_string();
+        Ok(match self.node {
+            Node::Scalar { typed: Value::String(_), .. } => quoted(&self.text()?),
+            Node::Scalar { text, typed: Value::Number(_) } if json::validate(text).is_ok() => text.clone(),
+            Node::Scalar { text, typed: Value::Number(number) } if !number.is_finite() => {
+                return Err(Error::custom(format!("JSON has no number `{text}`; put it in quotes")));
+            }
+            Node::Scalar { typed, .. } => serde_json::to_string(typed).map_err(Error::custom)?,
+            Node::List(items) => {
+                let item = |(item, at)| within(item).json().map_err(|error| error.within(&format!("[{at}]")));
+                format!("[{}]", items.iter().zip(0..).map(item).collect::<Result<Vec<_>, _>>()?.join(","))
+            }
+            Node::Map(entries) => {
+                let fields = entries.iter().map(|(key, value)| {
+                    Ok(format!("{}:{}", quoted(key), within(value).json().map_err(|error| error.within(key))?))
+                });
+                format!("{{{}}}", fields.collect::<Result<Vec<_>, _>>()?.join(","))
+            }
+        })
+    }
+
     fn entries(self) -> Result<Entries<'a>, Error> {
         match self.node {
             _ if self.is_null() => Ok(Entries(&[], self.folder)),
@@ -159,6 +182,18 @@ impl<'de> Deserializer<'de> for Reader<'_> {
         visitor.visit_map(self.entries()?)
     }
 
+    fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &str, visitor: V) -> Result<V::Value, Error> {
+        match name {
+            "JsonText" => visitor.visit_newtype_struct(self.json()?.into_deserializer()),
+            _ => visitor.visit_newtype_struct(self),
+        }
+    }
+
+    /// A section that is not needed may name variables that are not set.
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_unit()
+    }
+
     fn deserialize_struct<V: Visitor<'de>>(self, _: &str, _: &[&str], visitor: V) -> Result<V::Value, Error> {
         self.deserialize_map(visitor)
     }
@@ -180,8 +215,8 @@ impl<'de> Deserializer<'de> for Reader<'_> {
     }
 
     forward_to_deserialize_any! {
-        i8 i16 i32 i64 i128 u8 u16 u32 u128 f32 f64 char bytes byte_buf unit unit_struct newtype_struct tuple
-        tuple_struct identifier ignored_any
+        i8 i16 i32 i64 i128 u8 u16 u32 u128 f32 f64 char bytes byte_buf unit unit_struct tuple tuple_struct
+        identifier
     }
 }
 

@@ -2,8 +2,9 @@
 
 use std::num::NonZeroUsize;
 
-use headrace_core::Fault;
-use headrace_core::settings::{BatchLimits, Formats, Retry};
+use headrace_core::line::Line;
+use headrace_core::settings::{BatchLimits, Formats, JsonText, Retry};
+use headrace_core::{Fault, Offset};
 use headrace_kafka::{KafkaSettings, TopicName};
 use headrace_postgres::{Name, PostgresSettings};
 use headrace_wasm::WasmSettings;
@@ -13,22 +14,25 @@ const MAX_TASKS: usize = 64;
 const MAX_TRANSFORMS: usize = 100;
 const MAX_BATCH_BYTES: usize = 256 << 20;
 
+/// A command that needs no source or sink reads them as another type, and so does without their secrets.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Settings {
+pub struct Settings<Source = SourceSettings, Sink = SinkSettings> {
     pub name: Option<String>,
     #[serde(default = "one")]
     pub tasks: NonZeroUsize,
-    pub source: SourceSettings,
+    pub source: Source,
     #[serde(default)]
     pub format: Formats,
     #[serde(default)]
     pub transforms: Vec<TransformSettings>,
-    pub sink: SinkSettings,
+    pub sink: Sink,
     #[serde(default)]
     pub batch: BatchLimits,
     #[serde(default)]
     pub errors: Errors,
+    #[serde(default)]
+    pub tests: Vec<Case>,
 }
 
 fn one() -> NonZeroUsize {
@@ -41,6 +45,16 @@ pub enum SourceSettings {
     Kafka(KafkaSettings),
 }
 
+/// Of a source, only the topics.
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SourceTopics {
+    Kafka {
+        #[serde(default)]
+        topics: Vec<String>,
+    },
+}
+
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum TransformSettings {
@@ -51,6 +65,15 @@ pub enum TransformSettings {
 #[serde(rename_all = "snake_case")]
 pub enum SinkSettings {
     Postgres(PostgresSettings),
+}
+
+/// An entry under `tests`. Each record is a [`Line`].
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Case {
+    pub name: String,
+    pub input: Vec<JsonText>,
+    pub expect: Vec<JsonText>,
 }
 
 #[derive(Default, Deserialize)]
@@ -77,6 +100,12 @@ pub enum DeadLetters {
     Table(Name),
 }
 
+impl DeadLetters {
+    pub fn topic(self) -> Option<TopicName> {
+        if let Self::Topic(topic) = self { Some(topic) } else { None }
+    }
+}
+
 impl Errors {
     pub fn dead_letters(&self, connector: &str) -> Result<DeadLetters, Fault> {
         let by_default = || TopicName::try_from(format!("{connector}.dlq")).map(DeadLetters::Topic);
@@ -85,8 +114,30 @@ impl Errors {
     }
 }
 
+impl<Source, Sink> Settings<Source, Sink> {
+    /// Finds what is wrong with the transforms and their tests.
+    pub(super) fn validate_chain(&self) -> Result<(), Fault> {
+        if self.transforms.len() > MAX_TRANSFORMS {
+            return Err(Fault::setting("transforms", format!("a connector has at most {MAX_TRANSFORMS}")));
+        }
+        for (at, case) in self.tests.iter().enumerate() {
+            if case.input.is_empty() {
+                return Err(Fault::setting(format!("tests[{at}].input"), "has no record, so it would test nothing"));
+            }
+            for (list, records) in [("input", &case.input), ("expect", &case.expect)] {
+                for (index, record) in records.iter().enumerate() {
+                    let read =
+                        Line::parse(&record.0).and_then(|line| line.with_record(self.format, "", Offset(0), |_| ()));
+                    read.map_err(|why| Fault::setting(format!("tests[{at}].{list}[{index}]"), why))?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
 impl Settings {
-    /// Finds what is wrong without a connection.
+    /// Finds what else is wrong without a connection.
     pub(super) fn validate(&self, name: &str) -> Result<(), Fault> {
         let (SourceSettings::Kafka(source), SinkSettings::Postgres(sink)) = (&self.source, &self.sink);
         source.validate().map_err(|fault| fault.under("source.kafka"))?;
@@ -100,7 +151,6 @@ impl Settings {
                 "is empty or holds a control character".into(),
             ),
             (self.tasks.get() > MAX_TASKS, "tasks", format!("one host runs at most {MAX_TASKS} for a connector")),
-            (self.transforms.len() > MAX_TRANSFORMS, "transforms", format!("a connector has at most {MAX_TRANSFORMS}")),
             (self.batch.bytes.0 > MAX_BATCH_BYTES, "batch.bytes", format!("is at most {}MiB", MAX_BATCH_BYTES >> 20)),
             (
                 retry.initial.0.is_zero() || retry.max.0.is_zero(),

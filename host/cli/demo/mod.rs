@@ -109,11 +109,11 @@ async fn read_back(connector: &Connector, schema: &str) -> anyhow::Result<()> {
     table::print(
         &heading,
         sink.query(&format!("SELECT {} FROM {schema}.orders ORDER BY id LIMIT 5", heading.join(", "))).await?,
-    );
+    )?;
     println!("\nThe first dead letters:\n");
     let letters = format!(
         "SELECT convert_from(key, 'UTF8')::bigint, split_part(error, ': Failing', 1) FROM {schema}.dead_letters ORDER BY 1 LIMIT 3"
     );
-    table::print(&["key", "error"], sink.query(&letters).await?);
+    table::print(&["key", "error"], sink.query(&letters).await?)?;
     Ok(())
 }

@@ -32,6 +32,14 @@ pub(crate) struct Entry {
     pub headers: Span,
 }
 
+impl Entry {
+    /// The memory that it would take alone.
+    pub fn size(&self) -> usize {
+        let parts = [self.key, self.value].into_iter().flatten().map(|part| part.span);
+        size_of::<Self>() + parts.chain([self.headers]).map(|span| (span.end - span.start) as usize).sum::<usize>()
+    }
+}
+
 /// Bytes that are only ever appended to, so that spans stay true.
 pub(crate) struct Buffer {
     pub number: u16,
@@ -57,7 +65,7 @@ impl Span {
 }
 
 /// The index of `topic`, which is added if it is new.
-pub(crate) fn intern(topics: &mut Vec<Arc<str>>, topic: &str) -> u32 {
+fn intern(topics: &mut Vec<Arc<str>>, topic: &str) -> u32 {
     let known = topics.iter().rposition(|known| **known == *topic);
     known.unwrap_or_else(|| {
         topics.push(topic.into());
@@ -82,6 +90,8 @@ pub struct Batch {
     pub(crate) results: Vec<Entry>,
     pub(crate) rejections: Vec<Rejection>,
     pub(crate) passed: Vec<(Partition, Offset)>,
+    /// The most that any transform made of it, in bytes.
+    pub(crate) made: usize,
 }
 
 impl Batch {
@@ -93,6 +103,7 @@ impl Batch {
             results: Vec::new(),
             rejections: Vec::new(),
             passed: Vec::new(),
+            made: 0,
         }
     }
 
@@ -116,6 +127,11 @@ impl Batch {
         self.passed.push((partition, position));
     }
 
+    /// How many source records it has.
+    pub fn records(&self) -> usize {
+        self.sources.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.sources.is_empty() && self.passed.is_empty()
     }
@@ -123,6 +139,14 @@ impl Batch {
     /// The memory that the source records take.
     pub fn bytes(&self) -> usize {
         self.buffers[0].bytes.len() + self.sources.len() * size_of::<Entry>()
+    }
+
+    /// Moves the source records from `origin` on, of which nothing has been made, to a batch of their own.
+    pub(crate) fn split_off(&mut self, origin: usize) -> Self {
+        let mut rest = Self::with_capacity(self.sources.len() - origin, 0);
+        self.sources.split_off(origin).iter().for_each(|entry| rest.push(self.view(entry)));
+        self.rejections.retain(|rejection| rejection.origin < origin);
+        Self { passed: std::mem::take(&mut self.passed), ..rest }
     }
 
     pub(crate) fn slice(&self, span: Span) -> &[u8] {

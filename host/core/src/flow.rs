@@ -7,24 +7,30 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::{FutureExt, StreamExt, stream};
+use futures_util::{FutureExt, Stream, StreamExt, stream};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::pipeline::Delivery;
-use crate::{Batch, Fault, Lanes, Partition, Pipeline, Positions, Token};
+use crate::pipeline::{CORES, Delivery};
+use crate::{Batch, Chain, Fault, Lanes, Partition, Pipeline, Positions, Token};
 
 const MAX_LANES: usize = 4;
+/// Enough to keep the transforms busy. More would only have to be abandoned in a rebalance.
+const BATCHES_A_CORE: usize = 4;
 /// How long a lane is idle before it makes sure that the sink still has what it wrote.
 const AUDIT_EVERY: Duration = Duration::from_secs(15);
 
-type Preparing = AbortOnDropHandle<Result<Batch, Fault>>;
+/// Gives a batch that is ready to write, and perhaps a rest that must go through the same chain after it.
+type Preparing = AbortOnDropHandle<Result<(Batch, Option<Rest>), Fault>>;
+type Rest = (Arc<Chain>, Batch);
 
 struct Progress {
     settled: Positions,
     /// The weight of the batches that are submitted and not yet settled.
     in_flight: usize,
+    /// How many of them are still to be transformed.
+    preparing: usize,
     fault: Option<Fault>,
 }
 
@@ -41,10 +47,10 @@ impl Flow {
     pub fn new(pipeline: Arc<Pipeline>, task: usize, token: Token, start: Positions, lanes: Lanes) -> Self {
         let count = match lanes {
             Lanes::One => 1,
-            Lanes::Several => std::thread::available_parallelism().map_or(2, usize::from).clamp(2, MAX_LANES),
+            Lanes::Several => (*CORES).clamp(2, MAX_LANES),
         };
         let count = count.min(start.len());
-        let progress = watch::Sender::new(Progress { settled: start.clone(), in_flight: 0, fault: None });
+        let progress = watch::Sender::new(Progress { settled: start.clone(), in_flight: 0, preparing: 0, fault: None });
         let (lanes, writers) = (0..count)
             .map(|lane| {
                 let settled = start.clone().into_iter().skip(lane).step_by(count).collect();
@@ -69,7 +75,9 @@ impl Flow {
         // Each lane fills one write while it makes another.
         let capacity = 2 * self.lanes.len() * self.pipeline.limits.bytes.0;
         let mut progress = self.progress.subscribe();
-        let room = progress.wait_for(|progress| progress.fault.is_some() || progress.in_flight < capacity);
+        let room = progress.wait_for(|progress| {
+            progress.fault.is_some() || (progress.in_flight < capacity && progress.preparing < BATCHES_A_CORE * *CORES)
+        });
         match timeout(patience, room).await {
             Ok(Ok(progress)) => progress.fault.clone().map_or(Ok(true), Err),
             _ => Ok(false),
@@ -77,10 +85,8 @@ impl Flow {
     }
 
     pub fn submit(&self, lane: usize, batch: Batch) {
-        self.progress.send_modify(|progress| progress.in_flight += weight(&self.pipeline, &batch));
-        let preparing = tokio::spawn(self.pipeline.clone().prepare(batch));
         // A lane that has ended has reported its fault.
-        _ = self.lanes[lane].send(AbortOnDropHandle::new(preparing));
+        _ = self.lanes[lane].send(prepare(self.pipeline.clone(), self.progress.clone(), self.pipeline.chain(), batch));
     }
 
     /// Every record below these positions is written, dropped on purpose, or a stored dead letter.
@@ -99,7 +105,40 @@ impl Flow {
 /// A batch's share of one write, in bytes, by whichever limit it comes closer to.
 fn weight(pipeline: &Pipeline, batch: &Batch) -> usize {
     let limits = pipeline.limits;
-    batch.bytes().max(batch.sources.len() * (limits.bytes.0 / limits.records).max(1))
+    batch.bytes().max(batch.made).max(batch.sources.len() * (limits.bytes.0 / limits.records).max(1))
+}
+
+fn prepare(pipeline: Arc<Pipeline>, progress: watch::Sender<Progress>, chain: Arc<Chain>, batch: Batch) -> Preparing {
+    let before = weight(&pipeline, &batch);
+    progress.send_modify(|progress| {
+        progress.in_flight += before;
+        progress.preparing += 1;
+    });
+    AbortOnDropHandle::new(tokio::spawn(async move {
+        let (batch, rest) = pipeline.clone().prepare(chain.clone(), batch).await?;
+        progress.send_modify(|progress| {
+            progress.in_flight = progress.in_flight - before + weight(&pipeline, &batch);
+            progress.preparing -= 1;
+        });
+        Ok((batch, rest.map(|rest| (chain, rest))))
+    }))
+}
+
+/// A lane's batches in their order, each once it is ready. A rest is begun only when it is asked for.
+fn in_order(
+    pipeline: &Arc<Pipeline>,
+    progress: &watch::Sender<Progress>,
+    batches: mpsc::UnboundedReceiver<Preparing>,
+) -> impl Stream<Item = Result<Batch, Fault>> {
+    stream::try_unfold((batches, None::<Rest>), move |(mut batches, rest)| async move {
+        let preparing = match rest {
+            Some((chain, rest)) => Some(prepare(pipeline.clone(), progress.clone(), chain, rest)),
+            None => batches.recv().await,
+        };
+        let Some(preparing) = preparing else { return Ok(None) };
+        let (batch, rest) = preparing.await??;
+        Ok(Some((batch, (batches, rest))))
+    })
 }
 
 async fn report_fault(
@@ -114,12 +153,11 @@ async fn report_fault(
 async fn write(
     pipeline: Arc<Pipeline>,
     mut delivery: Delivery,
-    mut batches: mpsc::UnboundedReceiver<Preparing>,
+    batches: mpsc::UnboundedReceiver<Preparing>,
     progress: watch::Sender<Progress>,
 ) -> Result<(), Fault> {
     let limits = pipeline.limits;
-    let prepared = stream::poll_fn(|context| batches.poll_recv(context)).then(async |batch| batch.await?);
-    let mut prepared = pin!(prepared.peekable());
+    let mut prepared = pin!(in_order(&pipeline, &progress, batches).peekable());
     loop {
         let Ok(first) = timeout(AUDIT_EVERY, prepared.next()).await else {
             pipeline.audit(&delivery).await?;

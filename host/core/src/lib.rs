@@ -3,12 +3,14 @@
 //! Internal to Headrace: this crate has no stable API.
 
 mod batch;
+mod chain;
 mod dead_letter;
 mod decode;
 mod fault;
 mod flow;
 mod gathered;
 mod isolate;
+pub mod line;
 pub mod metrics;
 mod pipeline;
 mod record;
@@ -20,6 +22,7 @@ mod throttle;
 mod transform;
 
 pub use batch::Batch;
+pub use chain::Chain;
 pub use dead_letter::{BadRecords, Cause, DeadLetter, DeadLetterStore, Stage};
 pub use fault::{Fault, FaultKind};
 pub use flow::Flow;

@@ -1,18 +1,27 @@
 //! The way of a batch: decode, transform, write, store the dead letters, commit, count.
 
-use std::sync::Arc;
-use std::time::Instant;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock, Mutex};
+use std::time::{Duration, Instant};
 
 use tokio::sync::Semaphore;
 
 use crate::gathered::Gathered;
 use crate::isolate::write_around_bad_records;
 use crate::metrics::ConnectorMetrics;
-use crate::settings::{BatchLimits, Formats};
+use crate::settings::BatchLimits;
 use crate::{
-    BadRecords, Batch, Cause, DeadLetter, Fault, Fence, Positions, Record, Screened, Sink, Stage, Throttle, Token,
-    Transform,
+    BadRecords, Batch, Cause, Chain, DeadLetter, Fault, Fence, Positions, Record, Screened, Sink, Stage, Throttle,
+    Token, Transform,
 };
+
+pub(crate) static CORES: LazyLock<usize> =
+    LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+
+/// Few enough to stay in a core's cache from decoding through the transforms.
+const MAX_BATCH_RECORDS: usize = 1000;
+/// Slow transforms get small batches, so that even a few records are spread over the cores.
+const BATCH_TIME: Duration = Duration::from_millis(10);
 
 /// All that the tasks of one connector share.
 pub struct Pipeline {
@@ -20,8 +29,9 @@ pub struct Pipeline {
     pub limits: BatchLimits,
     pub sink: Arc<dyn Sink>,
     pub metrics: ConnectorMetrics,
-    formats: Formats,
-    transforms: Vec<Box<dyn Transform>>,
+    chain: Mutex<Arc<Chain>>,
+    /// How many records the transforms last got through in [`BATCH_TIME`].
+    pace: AtomicUsize,
     bad_records: BadRecords,
     /// Each connector has its own turns at the cores, so a stuck plugin holds up no other.
     turns: Arc<Semaphore>,
@@ -36,31 +46,52 @@ pub(crate) struct Delivery {
 }
 
 impl Pipeline {
-    pub fn new(
-        name: &str,
-        formats: Formats,
-        transforms: Vec<Box<dyn Transform>>,
-        sink: Arc<dyn Sink>,
-        bad_records: BadRecords,
-        limits: BatchLimits,
-    ) -> Self {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let (turns, metrics) = (Arc::new(Semaphore::new(cores)), ConnectorMetrics::new(name));
-        let warnings = Throttle::default();
-        Self { name: name.into(), limits, sink, metrics, formats, transforms, bad_records, turns, warnings }
+    pub fn new(name: &str, chain: Chain, sink: Arc<dyn Sink>, bad_records: BadRecords, limits: BatchLimits) -> Self {
+        Self {
+            name: name.into(),
+            limits,
+            sink,
+            metrics: ConnectorMetrics::new(name),
+            pace: AtomicUsize::new(if chain.transforms.is_empty() { usize::MAX } else { 1 }),
+            chain: Mutex::new(Arc::new(chain)),
+            bad_records,
+            turns: Arc::new(Semaphore::new(*CORES)),
+            warnings: Throttle::default(),
+        }
     }
 
-    /// Decodes and transforms on a thread of its own; several batches do so at once.
-    pub(crate) async fn prepare(self: Arc<Self>, mut batch: Batch) -> Result<Batch, Fault> {
+    /// How many records the next batch should have.
+    pub fn batch_records(&self) -> usize {
+        self.pace.load(Ordering::Relaxed).clamp(1, MAX_BATCH_RECORDS.min(self.limits.records.get()))
+    }
+
+    /// Batches that are submitted from now on go through this transform, and earlier ones through the old one.
+    pub fn replace_transform(&self, at: usize, transform: Arc<dyn Transform>) {
+        Arc::make_mut(&mut self.chain.lock().unwrap()).transforms[at] = transform;
+    }
+
+    pub(crate) fn chain(&self) -> Arc<Chain> {
+        self.chain.lock().unwrap().clone()
+    }
+
+    /// Decodes and transforms on a thread of its own; several batches do so at once. See [`Chain::apply`].
+    pub(crate) async fn prepare(
+        self: Arc<Self>,
+        chain: Arc<Chain>,
+        mut batch: Batch,
+    ) -> Result<(Batch, Option<Batch>), Fault> {
         let turn = self.turns.clone().acquire_owned().await;
         let work = move || {
-            let _turn = turn;
-            batch.decode(self.formats);
-            for transform in &self.transforms {
-                let _timer = self.metrics.transform_duration.start_timer();
-                batch.transform(transform.as_ref())?;
+            let (_turn, mut total) = (turn, Duration::ZERO);
+            let rest = chain.apply(&mut batch, |took| {
+                self.metrics.transform_duration.observe(took.as_secs_f64());
+                total += took;
+            })?;
+            if !total.is_zero() && !batch.sources.is_empty() {
+                let pace = BATCH_TIME.div_duration_f64(total) * batch.sources.len() as f64;
+                self.pace.store(pace as usize, Ordering::Relaxed);
             }
-            Ok(batch)
+            Ok((batch, rest))
         };
         tokio::task::spawn_blocking(work).await?
     }

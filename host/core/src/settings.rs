@@ -61,6 +61,12 @@ impl fmt::Display for Size {
     }
 }
 
+/// Any section or value, as JSON in which numbers are spelled as they were typed.
+///
+/// The reader of connector files knows this type by its name, and hands it that text.
+#[derive(Clone, Debug, Deserialize)]
+pub struct JsonText(pub String);
+
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Formats {

@@ -6,8 +6,16 @@ use std::time::{Duration, Instant};
 const LINES: u32 = 10;
 const PERIOD: Duration = Duration::from_secs(10);
 
-#[derive(Default)]
-pub struct Throttle(Mutex<Window>);
+pub struct Throttle {
+    lines: u32,
+    window: Mutex<Window>,
+}
+
+impl Default for Throttle {
+    fn default() -> Self {
+        Self::new(LINES)
+    }
+}
 
 #[derive(Default)]
 struct Window {
@@ -17,13 +25,18 @@ struct Window {
 }
 
 impl Throttle {
+    /// Admits this many lines in 10 seconds.
+    pub fn new(lines: u32) -> Self {
+        Self { lines, window: Mutex::default() }
+    }
+
     /// If a line may be logged now, the number held back since the last one.
     pub fn admit(&self) -> Option<u64> {
-        let mut window = self.0.lock().ok()?;
+        let mut window = self.window.lock().ok()?;
         if window.opened.is_none_or(|opened| opened.elapsed() >= PERIOD) {
             (window.opened, window.admitted) = (Some(Instant::now()), 0);
         }
-        if window.admitted == LINES {
+        if window.admitted == self.lines {
             window.held_back += 1;
             return None;
         }

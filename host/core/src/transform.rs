@@ -1,9 +1,17 @@
 //! The contract of a transform, and how its output replaces a batch's records.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::batch::{Buffer, Entry, Rejection, intern};
+use crate::batch::{Buffer, Entry, Rejection};
 use crate::{Batch, Cause, Datum, Fault, Headers, Record, Stage};
+
+/// How much one transform may add to one source record, over all that it makes of it.
+const MAX_GROWTH: usize = 64 << 20;
+/// Once a transform has added this much to a batch, the rest of the batch waits until that is written.
+const BATCH_GROWTH: usize = 16 << 20;
+/// As in Kafka.
+const MAX_TOPIC_BYTES: usize = 249;
 
 /// Runs on a thread that may block, and on several batches at once.
 pub trait Transform: Send + Sync {
@@ -23,73 +31,121 @@ pub struct Change<'a> {
 }
 
 pub struct Output<'a> {
-    inputs: &'a [Entry],
+    batch: &'a Batch,
     buffer: Buffer,
     topics: Vec<Arc<str>>,
+    new_topics: HashMap<Arc<str>, u32>,
     results: Vec<Entry>,
     rejections: Vec<Rejection>,
+    /// The size of all that was emitted. Parts that results share count each time, as they do for the sink.
+    made: usize,
+    current: Option<Begun>,
+    /// The first source record that is left for later.
+    cut: Option<u32>,
+}
+
+/// A source record, and how far the output had come before it.
+#[derive(Clone, Copy)]
+struct Begun {
+    origin: u32,
+    made: usize,
+    buffered: usize,
 }
 
 impl Output<'_> {
-    /// The most that one transform may make of one batch.
-    pub const MAX_BYTES: usize = 256 << 20;
+    /// Nothing further is taken, so the transform may as well return. It will see the remaining records again.
+    pub fn is_full(&self) -> bool {
+        self.cut.is_some()
+    }
 
     pub fn emit(&mut self, input: usize, change: Change) {
-        let entry = self.inputs[input];
-        if self.is_rejected(entry.origin) {
-            return;
+        let entry = self.batch.results[input];
+        let Some(begun) = self.begin(entry.origin) else { return };
+        if let Some(why) = change.flaw() {
+            return self.reject(input, Cause::new(format!("a transform made {why}")));
         }
-        if self.buffer.bytes.len() + self.results.len() * size_of::<Entry>() > Self::MAX_BYTES {
-            let cause = format!("the transform made more than {} MiB of one batch", Self::MAX_BYTES >> 20);
-            return self.reject(input, Cause::new(cause));
-        }
-        for (name, datum) in [("key", change.key), ("value", change.value)] {
-            if let Some(Err(why)) = datum.flatten().map(Datum::validate) {
-                return self.reject(input, Cause::new(format!("a transform made a {name} that {why}")));
-            }
-        }
-        self.results.push(Entry {
-            topic: change.topic.map_or(entry.topic, |topic| intern(&mut self.topics, topic)),
+        let result = Entry {
+            topic: change.topic.map_or(entry.topic, |topic| self.number_of(topic, entry.topic)),
             timestamp: change.timestamp.unwrap_or(entry.timestamp),
             key: change.key.map_or(entry.key, |key| self.buffer.part(key)),
             value: change.value.map_or(entry.value, |value| self.buffer.part(value)),
             headers: change.headers.map_or(entry.headers, |headers| self.buffer.span(headers.packed())),
             ..entry
-        });
+        };
+        self.results.push(result);
+        self.made += result.size();
+        if self.made - begun.made > MAX_GROWTH + self.batch.sources[entry.origin as usize].size() {
+            self.reject(input, Cause::new(format!("a transform added more than {} MiB to it", MAX_GROWTH >> 20)));
+        }
     }
 
     /// Rejects the source record behind this input, and with it all else that it became.
     pub fn reject(&mut self, input: usize, cause: Cause) {
-        let origin = self.inputs[input].origin;
-        if !self.is_rejected(origin) {
-            while self.results.pop_if(|result| result.origin == origin).is_some() {}
-            self.rejections.push(Rejection { origin: origin as usize, stage: Stage::Transform, cause });
-        }
+        let Some(Begun { origin, buffered, .. }) = self.begin(self.batch.results[input].origin) else { return };
+        while self.results.pop_if(|result| result.origin == origin).is_some() {}
+        self.buffer.bytes.truncate(buffered);
+        self.rejections.push(Rejection { origin: origin as usize, stage: Stage::Transform, cause });
     }
 
-    fn is_rejected(&self, origin: u32) -> bool {
-        self.rejections.last().is_some_and(|last| last.origin == origin as usize)
+    /// `None` if nothing more is wanted of this source record.
+    fn begin(&mut self, origin: u32) -> Option<Begun> {
+        if self.current.is_none_or(|current| current.origin != origin) {
+            if self.made > self.batch.bytes() + BATCH_GROWTH {
+                self.cut.get_or_insert(origin);
+            }
+            self.current = Some(Begun { origin, made: self.made, buffered: self.buffer.bytes.len() });
+        }
+        let is_rejected = self.rejections.last().is_some_and(|last| last.origin == origin as usize);
+        self.current.filter(|_| !is_rejected && !self.is_full())
+    }
+
+    fn number_of(&mut self, topic: &str, before: u32) -> u32 {
+        if *self.topics[before as usize] == *topic {
+            return before;
+        }
+        self.new_topics.get(topic).copied().unwrap_or_else(|| {
+            let (topic, number) = (Arc::<str>::from(topic), self.topics.len() as u32);
+            self.made += topic.len();
+            self.topics.push(topic.clone());
+            self.new_topics.insert(topic, number);
+            number
+        })
+    }
+}
+
+impl Change<'_> {
+    fn flaw(&self) -> Option<String> {
+        if self.topic.is_some_and(|topic| !(1..=MAX_TOPIC_BYTES).contains(&topic.len())) {
+            return Some(format!("a topic that is empty or longer than {MAX_TOPIC_BYTES} bytes"));
+        }
+        let flaw = |name, datum: Option<Option<Datum>>| Some(format!("a {name} that {}", datum??.validate().err()?));
+        flaw("key", self.key).or_else(|| flaw("value", self.value))
     }
 }
 
 impl Batch {
-    pub(crate) fn transform(&mut self, transform: &dyn Transform) -> Result<(), Fault> {
+    /// Returns the first source record that the transform had no room for. Nothing is made of those from there on.
+    pub(crate) fn transform(&mut self, transform: &dyn Transform) -> Result<Option<usize>, Fault> {
         let records: Vec<_> = self.results.iter().map(|entry| self.view(entry)).collect();
         let mut output = Output {
-            inputs: &self.results,
+            batch: self,
             buffer: Buffer {
                 number: self.buffers.len() as u16,
                 bytes: Vec::with_capacity(self.buffers[0].bytes.len()),
             },
             topics: self.topics.clone(),
+            new_topics: HashMap::new(),
             results: Vec::with_capacity(records.len()),
             rejections: Vec::new(),
+            made: 0,
+            current: None,
+            cut: None,
         };
         transform.apply(&records, &mut output)?;
-        let Output { buffer, topics, results, rejections, .. } = output;
+        let Output { buffer, topics, results, rejections, made, cut, .. } = output;
         self.buffers.push(buffer);
         self.rejections.extend(rejections);
-        (self.topics, self.results) = (topics, results);
-        Ok(())
+        (self.topics, self.results, self.made) = (topics, results, made.max(self.made));
+        Ok(cut.map(|origin| origin as usize))
     }
 }

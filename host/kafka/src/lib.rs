@@ -10,6 +10,7 @@ mod member;
 mod offsets;
 mod prefetch;
 mod resume;
+mod sample;
 mod settings;
 mod source;
 mod survey;

@@ -21,8 +21,6 @@ use crate::prefetch::Message;
 use crate::resume::{Resumption, resume};
 use crate::source::KafkaSource;
 
-/// Few enough records to stay in a core's cache from decoding through the transforms.
-const BATCH_RECORDS: usize = 1000;
 const COMMIT_EVERY: Duration = Duration::from_secs(1);
 /// How long the batches in flight may take to settle at the end of a stretch.
 const DRAIN: Duration = Duration::from_secs(15);
@@ -143,7 +141,7 @@ impl Task {
         loop {
             member.poll(Duration::ZERO)?;
             if runtime.block_on(flow.has_room(TICK))? {
-                let messages = member.prefetch.take(BATCH_RECORDS.min(self.pipeline.limits.records.get()), TICK);
+                let messages = member.prefetch.take(self.pipeline.batch_records(), TICK);
                 // A topic that is deleted and created again falls silent, and then its offsets mean other records.
                 let runs = messages.chunk_by(Message::is_from_the_partition_of).filter_map(|run| run[0].partition());
                 let was_silent = |partition: &Partition| {

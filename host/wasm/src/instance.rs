@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use headrace_core::{Cause, Fault, Record};
 use tokio::runtime::Handle;
-use wasmtime::{Engine, Store, Trap};
+use wasmtime::{Store, Trap};
 
-use crate::WasmSettings;
 use crate::abi::v1::{Guest, Report, Template};
-use crate::sandbox::{PluginLog, Sandbox};
+use crate::sandbox::Sandbox;
+use crate::{Voice, WasmSettings};
 
 /// An interpreter may take longer to start than a strict limit gives a record.
 const MIN_START_TIME: Duration = Duration::from_secs(10);
@@ -25,7 +25,8 @@ pub(crate) struct Instance {
 pub(crate) enum Crash {
     OutOfTime,
     OutOfMemory,
-    Trap { what: String, last_words: Option<String> },
+    Panic(String),
+    Trap { what: String, stderr: String },
 }
 
 impl Crash {
@@ -33,28 +34,26 @@ impl Crash {
         match self {
             Self::OutOfTime => Cause::new(format!("{plugin} took longer than its timeout of {}", settings.timeout)),
             Self::OutOfMemory => Cause::new(format!("{plugin} needed more than its memory of {}", settings.memory)),
-            Self::Trap { last_words: Some(words), .. } => Cause::new(format!("{plugin} panicked")).quoting(&words),
-            Self::Trap { what, .. } => Cause::new(format!("{plugin} failed: {what}")),
+            Self::Panic(words) => Cause::new(format!("{plugin} panicked")).quoting(&words),
+            Self::Trap { what, stderr } => match (Cause::new(format!("{plugin} failed: {what}")), stderr.trim()) {
+                (cause, "") => cause,
+                (cause, report) => cause.quoting(report),
+            },
         }
     }
 }
 
 impl Instance {
-    pub fn start(
-        engine: &Engine,
-        template: &Template,
-        settings: &WasmSettings,
-        log: &Arc<PluginLog>,
-    ) -> Result<Self, Fault> {
-        let mut store = Store::new(engine, Sandbox::new(settings.memory.0, log.clone()));
+    pub fn start(template: &Template, settings: &WasmSettings, voice: &Arc<Voice>) -> Result<Self, Fault> {
+        let mut store = Store::new(template.component().engine(), Sandbox::new(settings.memory.0, voice.clone()));
         store.limiter(|sandbox| sandbox);
         // Lists that overlap could otherwise return far more than the guest holds.
         store.set_hostcall_fuel(settings.memory.0);
         store.epoch_deadline_async_yield_and_update(1);
-        let config = settings.config.as_ref().map_or("{}".into(), ToString::to_string);
-        let plugin = &log.plugin;
+        let config = settings.config.as_ref().map_or("{}", |config| &config.0);
+        let plugin = &voice.plugin;
         match limited(&mut store, settings.timeout.0.max(MIN_START_TIME), async |store| {
-            template.start(store, &config).await
+            template.start(store, config).await
         }) {
             Ok(Ok(guest)) => Ok(Self { store, guest, is_fresh: true }),
             Ok(Err(objection)) => {
@@ -82,13 +81,24 @@ fn limited<T>(
     call: impl AsyncFnOnce(&mut Store<Sandbox>) -> wasmtime::Result<T>,
 ) -> Result<T, Crash> {
     store.set_epoch_deadline(1);
-    match Handle::current().block_on(tokio::time::timeout(limit, call(store))) {
-        Ok(Ok(result)) => Ok(result),
-        Err(_) => Err(Crash::OutOfTime),
-        Ok(Err(_)) if store.data().out_of_memory => Err(Crash::OutOfMemory),
-        Ok(Err(error)) => {
-            let what = error.downcast_ref::<Trap>().map_or_else(|| error.root_cause().to_string(), Trap::to_string);
-            Err(Crash::Trap { what, last_words: store.data_mut().last_words.take() })
+    let outcome = Handle::current().block_on(tokio::time::timeout(limit, call(store)));
+    let sandbox = store.data_mut();
+    let error = match outcome {
+        Ok(Ok(result)) => {
+            sandbox.returned();
+            return Ok(result);
         }
-    }
+        Ok(Err(error)) => Some(error),
+        Err(_) => None,
+    };
+    let stderr = sandbox.crashed();
+    Err(match (error, sandbox.last_words.take()) {
+        (None, _) => Crash::OutOfTime,
+        _ if sandbox.out_of_memory => Crash::OutOfMemory,
+        (_, Some(words)) => Crash::Panic(words),
+        (Some(error), None) => {
+            let what = error.downcast_ref::<Trap>().map_or_else(|| error.root_cause().to_string(), Trap::to_string);
+            Crash::Trap { what, stderr }
+        }
+    })
 }

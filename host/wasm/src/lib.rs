@@ -4,10 +4,15 @@
 
 mod abi;
 mod engine;
+mod file;
 mod instance;
 mod plugin;
+mod printed;
 mod sandbox;
 mod settings;
+mod voice;
 
+pub use file::{Compiled, PluginFile, Stamp};
 pub use plugin::Plugin;
 pub use settings::WasmSettings;
+pub use voice::Voice;

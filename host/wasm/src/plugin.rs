@@ -4,27 +4,23 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use headrace_core::{Cause, Fault, Output, Record, Throttle, Transform};
-use sha2::{Digest, Sha256};
-use wasmtime::Engine;
-use wasmtime::component::Component;
+use headrace_core::{Cause, Fault, Output, Record, Transform};
 
-use crate::WasmSettings;
-use crate::abi::v1::{Template, Verdict};
-use crate::engine::ENGINE;
+use crate::abi::v1::Verdict;
 use crate::instance::{Crash, Instance};
-use crate::sandbox::PluginLog;
+use crate::{Compiled, PluginFile, Stamp, Voice, WasmSettings};
 
 const MAX_CALL_RECORDS: usize = 1024;
 /// Keeps a guest's memory small, whatever the size of the batch.
 const MAX_CALL_BYTES: usize = 256 << 10;
-const CORE_MODULE: &[u8] = b"\0asm\x01\0\0\0";
 
 pub struct Plugin {
-    settings: WasmSettings,
-    engine: &'static Engine,
-    template: Template,
-    log: Arc<PluginLog>,
+    pub settings: WasmSettings,
+    pub voice: Arc<Voice>,
+    /// Of the file, from before it was read.
+    pub stamp: Stamp,
+    pub sha256: String,
+    compiled: Compiled,
     idle: Mutex<Vec<Instance>>,
     /// How many records a call takes. A whole call has one record's time limit, so a slow plugin gets few.
     stride: AtomicUsize,
@@ -32,33 +28,19 @@ pub struct Plugin {
 
 impl Plugin {
     /// Compiles the plugin and tries its config. It blocks, and must be called within a Tokio runtime.
-    pub fn load(connector: &str, settings: WasmSettings) -> Result<Self, Fault> {
-        let path = settings.path.display();
-        let bytes = std::fs::read(&settings.path)
-            .map_err(|error| Fault::setting("path", format!("cannot read {path}: {error}")))?;
-        let digest = hex::encode(Sha256::digest(&bytes));
-        if settings.sha256.as_ref().is_some_and(|pin| !pin.trim().eq_ignore_ascii_case(&digest)) {
-            return Err(Fault::setting("sha256", format!("{path} is another file: its SHA-256 is {digest}")));
+    pub fn load(settings: WasmSettings, voice: Arc<Voice>) -> Result<Self, Fault> {
+        let (stamp, file) = (Stamp::of(&settings.path), PluginFile::read(&settings.path)?);
+        if settings.sha256.as_ref().is_some_and(|pin| !pin.trim().eq_ignore_ascii_case(&file.sha256)) {
+            let message = format!("{} is another file: its SHA-256 is {}", settings.path.display(), file.sha256);
+            return Err(Fault::setting("sha256", message));
         }
-        let unfit = |why: &str| Fault::setting("path", format!("{path} is not a Headrace plugin: {why}"));
-        if bytes.starts_with(CORE_MODULE) {
-            return Err(unfit("it is a core module, and not a component; `headrace plugin build` makes one"));
-        }
-        if !bytes.starts_with(&CORE_MODULE[..4]) {
-            return Err(unfit("it is not WebAssembly"));
-        }
-        let engine = ENGINE.as_ref().map_err(Fault::operator)?;
-        let template = Component::from_binary(engine, &bytes).and_then(|component| Template::link(&component));
-        let template = template.map_err(|error| unfit(&format!("{error:#}")))?;
-
-        let plugin = settings.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let log = Arc::new(PluginLog { connector: connector.into(), plugin, throttle: Throttle::default() });
-        let idle = Mutex::new(vec![Instance::start(engine, &template, &settings, &log)?]);
-        Ok(Self { settings, engine, template, log, idle, stride: AtomicUsize::new(1) })
+        let compiled = file.compile()?;
+        let idle = Mutex::new(vec![Instance::start(&compiled.template, &settings, &voice)?]);
+        Ok(Self { settings, voice, stamp, sha256: file.sha256, compiled, idle, stride: AtomicUsize::new(1) })
     }
 
     fn start(&self) -> Result<Instance, Fault> {
-        Instance::start(self.engine, &self.template, &self.settings, &self.log)
+        Instance::start(&self.compiled.template, &self.settings, &self.voice)
     }
 
     /// The first of `records` that the next call should take.
@@ -74,12 +56,12 @@ impl Plugin {
 
 impl Transform for Plugin {
     fn apply(&self, records: &[Record], output: &mut Output) -> Result<(), Fault> {
-        let (plugin, limit) = (&self.log.plugin, self.settings.timeout.0);
+        let (plugin, limit) = (&self.voice.plugin, self.settings.timeout.0);
         let idle = self.idle.lock().unwrap().pop();
         let mut instance = idle.map_or_else(|| self.start(), Ok)?;
         // The records below `singly_until` were in a call that failed.
         let (mut next, mut singly_until) = (0, 0);
-        while next < records.len() {
+        while next < records.len() && !output.is_full() {
             let singly = next < singly_until || !instance.takes_batches();
             let call = if singly { &records[next..=next] } else { self.next_call(&records[next..]) };
             let (started, was_fresh) = (Instant::now(), instance.is_fresh);
@@ -97,13 +79,15 @@ impl Transform for Plugin {
                     next += call.len();
                 }
                 Err(crash) => {
-                    instance = self.start()?;
                     if matches!(crash, Crash::OutOfTime) {
                         self.stride.store(1, Ordering::Relaxed);
                     }
+                    let cause = crash.cause(plugin, &self.settings);
+                    self.voice.crashed(&cause);
+                    instance = self.start()?;
                     // A record is guilty only if it brings down a fresh instance alone.
                     if call.len() == 1 && was_fresh {
-                        output.reject(next, crash.cause(plugin, &self.settings));
+                        output.reject(next, cause);
                         next += 1;
                     } else {
                         singly_until = singly_until.max(next + call.len());

@@ -1,13 +1,17 @@
-//! All that a guest can reach: bounded memory, clocks, random numbers and the log.
+//! All that a guest can reach: bounded memory, clocks, random numbers, the log and counts.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use headrace_core::Throttle;
+use prometheus::IntCounter;
+use tracing::Level;
 use wasmtime::component::ResourceTable;
 use wasmtime::{ResourceLimiter, bail};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 
-const MAX_LINE_BYTES: usize = 1000;
+use crate::Voice;
+use crate::printed::Printed;
+
 /// Enough for an interpreter made of many core modules.
 const MAX_INSTANCES: usize = 256;
 const MAX_MEMORIES: usize = 4;
@@ -15,17 +19,14 @@ const MAX_MEMORIES: usize = 4;
 const MAX_HANDLES: usize = 10_000;
 const MAX_RANDOM_BYTES: u64 = 1 << 20;
 
-/// The log that all instances of a plugin share.
-pub(crate) struct PluginLog {
-    pub connector: String,
-    pub plugin: String,
-    pub throttle: Throttle,
-}
-
 pub(crate) struct Sandbox {
     wasi: WasiCtx,
     handles: ResourceTable,
-    log: Arc<PluginLog>,
+    pub voice: Arc<Voice>,
+    stdout: Printed,
+    stderr: Printed,
+    /// What the call under way has counted.
+    counts: HashMap<String, (IntCounter, u64)>,
     /// The bytes by which memories and tables, taken together, may still grow.
     allowance: usize,
     pub out_of_memory: bool,
@@ -33,27 +34,40 @@ pub(crate) struct Sandbox {
 }
 
 impl Sandbox {
-    pub fn new(memory: usize, log: Arc<PluginLog>) -> Self {
-        let mut wasi = WasiCtx::builder();
+    pub fn new(memory: usize, voice: Arc<Voice>) -> Self {
+        let (stdout, stderr, mut wasi) = (Printed::default(), Printed::default(), WasiCtx::builder());
         wasi.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false).max_random_size(MAX_RANDOM_BYTES);
+        let wasi = wasi.stdout(stdout.clone()).stderr(stderr.clone()).build();
         let mut handles = ResourceTable::new();
         handles.set_max_capacity(MAX_HANDLES);
-        Self { wasi: wasi.build(), handles, log, allowance: memory, out_of_memory: false, last_words: None }
+        let counts = HashMap::new();
+        Self { wasi, handles, voice, stdout, stderr, counts, allowance: memory, out_of_memory: false, last_words: None }
     }
 
-    pub fn log(&self, level: tracing::Level, message: &str) {
-        let PluginLog { connector, plugin, throttle } = &*self.log;
-        let wanted = level <= tracing::level_filters::LevelFilter::current();
-        let Some(unlogged) = wanted.then(|| throttle.admit()).flatten() else { return };
-        let unlogged = Some(unlogged).filter(|&count| count > 0);
-        // Without line breaks, so that a plugin cannot forge a line of the host's.
-        let message = message[..message.floor_char_boundary(MAX_LINE_BYTES)].replace(char::is_control, " ");
-        match level {
-            tracing::Level::ERROR => tracing::error!(%connector, %plugin, unlogged, "{message}"),
-            tracing::Level::WARN => tracing::warn!(%connector, %plugin, unlogged, "{message}"),
-            tracing::Level::INFO => tracing::info!(%connector, %plugin, unlogged, "{message}"),
-            _ => tracing::debug!(%connector, %plugin, unlogged, "{message}"),
+    pub fn count(&mut self, event: String, by: u64) {
+        if let Some((_, count)) = self.counts.get_mut(&event) {
+            *count = count.saturating_add(by);
+        } else if let Some(counter) = self.voice.counter(&event) {
+            self.counts.insert(event, (counter, by));
         }
+    }
+
+    /// Passes on what a call that returned has printed and counted.
+    pub fn returned(&mut self) {
+        self.log_lines(Level::INFO, &self.stdout);
+        self.log_lines(Level::WARN, &self.stderr);
+        self.counts.values_mut().for_each(|(counter, count)| counter.inc_by(std::mem::take(count)));
+    }
+
+    /// Gives the standard error of a call that crashed. A runtime's report may quote the record, so it is not logged.
+    /// The counts are not kept, since the call's records will be shown again.
+    pub fn crashed(&self) -> String {
+        self.log_lines(Level::INFO, &self.stdout);
+        self.stderr.take()
+    }
+
+    fn log_lines(&self, level: Level, printed: &Printed) {
+        printed.take().lines().for_each(|line| self.voice.log(level, line));
     }
 
     fn grow(&mut self, bytes: usize) -> wasmtime::Result<bool> {

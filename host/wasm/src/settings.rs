@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
-use headrace_core::settings::{Period, Size};
+use headrace_core::settings::{JsonText, Period, Size};
 use serde::Deserialize;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct WasmSettings {
     pub path: PathBuf,
-    pub config: Option<serde_json::Value>,
+    pub config: Option<JsonText>,
     /// For one instance.
     #[serde(default = "default_memory")]
     pub memory: Size,

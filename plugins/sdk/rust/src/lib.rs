@@ -39,6 +39,13 @@ pub fn log(level: Level, message: &str) {
     }
 }
 
+/// Adds to the metric `headrace_plugin_events_total` of this event. Outside the host it does nothing.
+pub fn count(event: &str, by: u64) {
+    if cfg!(target_family = "wasm") {
+        packed::bindings::headrace::plugin::host::count(event, by);
+    }
+}
+
 /// Makes a function the plugin's transform.
 ///
 /// `transform!(f)` takes a `fn(Record) -> Result<_>`, and refuses any `config`. `transform!(f, Config)` takes a

@@ -18,7 +18,24 @@ pub(crate) enum Verdict<'a> {
 /// Receives the verdicts on the records of one call, by their index. It hears nothing of a call that fails.
 pub(crate) type Report<'r> = &'r mut dyn FnMut(usize, Verdict);
 
+/// What a plugin may import, by the beginning of its name, and what it gets there.
+const GRANTS: [(&str, &str); 12] = [
+    ("headrace:plugin/host@1.", "the log, and counts"),
+    ("wasi:cli/environment@0.2.", "no variables"),
+    ("wasi:cli/exit@0.2.", "ends the instance"),
+    ("wasi:cli/stderr@0.2.", "the log"),
+    ("wasi:cli/stdin@0.2.", "no input"),
+    ("wasi:cli/stdout@0.2.", "the log"),
+    ("wasi:cli/terminal-", "no terminal"),
+    ("wasi:clocks/", "clocks"),
+    ("wasi:filesystem/", "no files"),
+    ("wasi:io/", "plumbing for the others"),
+    ("wasi:random/", "random numbers"),
+    ("wasi:sockets/", "no network"),
+];
+
 /// A linked plugin, ready to be instantiated.
+#[derive(Clone)]
 pub(crate) enum Template {
     Packed(packed::BatchPluginPre<Sandbox>),
     Plain(plain::PluginPre<Sandbox>),
@@ -29,10 +46,18 @@ pub(crate) enum Guest {
     Plain(plain::Plugin),
 }
 
+fn exports(component: &Component) -> Vec<String> {
+    component.component_type().exports(component.engine()).map(|(name, _)| name.into()).collect()
+}
+
+fn imports(component: &Component) -> Vec<(String, Option<&'static str>)> {
+    let grant = |name: &str| GRANTS.iter().find(|(prefix, _)| name.starts_with(prefix)).map(|&(_, grant)| grant);
+    component.component_type().imports(component.engine()).map(|(name, _)| (name.into(), grant(name))).collect()
+}
+
 impl Template {
     pub fn link(component: &Component) -> wasmtime::Result<Self> {
-        let engine = component.engine();
-        let exports: Vec<String> = component.component_type().exports(engine).map(|(name, _)| name.into()).collect();
+        let exports = exports(component);
         let has =
             |interface: &str| exports.iter().any(|name| name.starts_with(&format!("headrace:plugin/{interface}@1.")));
         if !has("batch-transform") && !has("transform") {
@@ -41,7 +66,12 @@ impl Template {
                 "it exports {found}, and not headrace:plugin/transform@1.0.0 or headrace:plugin/batch-transform@1.0.0"
             );
         }
-        let mut linker = Linker::new(engine);
+        if let Some((import, _)) = imports(component).iter().find(|(_, grant)| grant.is_none()) {
+            bail!(
+                "it imports {import}, and a transform gets only headrace:plugin/host@1.0.0 and WASI 0.2 without HTTP"
+            );
+        }
+        let mut linker = Linker::new(component.engine());
         wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
         host::add_to_linker::<_, HasSelf<_>>(&mut linker, |sandbox| sandbox)?;
         let linked = linker.instantiate_pre(component)?;
@@ -49,6 +79,22 @@ impl Template {
             true => Self::Packed(packed::BatchPluginPre::new(linked)?),
             false => Self::Plain(plain::PluginPre::new(linked)?),
         })
+    }
+
+    pub fn component(&self) -> &Component {
+        match self {
+            Self::Packed(template) => template.instance_pre().component(),
+            Self::Plain(template) => template.instance_pre().component(),
+        }
+    }
+
+    /// Those of the contract, without what a language's runtime exports for itself.
+    pub fn exports(&self) -> Vec<String> {
+        exports(self.component()).into_iter().filter(|name| name.starts_with("headrace:")).collect()
+    }
+
+    pub fn imports(&self) -> Vec<(String, &'static str)> {
+        imports(self.component()).into_iter().filter_map(|(name, grant)| Some((name, grant?))).collect()
     }
 
     /// The inner error is the plugin's objection to its config.
@@ -92,7 +138,11 @@ impl host::Host for Sandbox {
             host::Level::Warn => tracing::Level::WARN,
             host::Level::Error => tracing::Level::ERROR,
         };
-        Sandbox::log(self, level, &message);
+        self.voice.log(level, &message);
+    }
+
+    fn count(&mut self, event: String, by: u64) {
+        Sandbox::count(self, event, by);
     }
 
     fn panicking(&mut self, message: String) {

@@ -1,0 +1,75 @@
+//! Watches the plugins of a running connector, and swaps in a file that has been replaced.
+
+use std::convert::Infallible;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use headrace_core::{Pipeline, metrics};
+use headrace_wasm::{Plugin, Stamp, Voice, WasmSettings};
+use prometheus::IntGaugeVec;
+
+use crate::definition::File;
+use crate::transforms::load_plugin;
+
+/// Polling sees through links that are swapped, and works on network file systems.
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+
+static STALE: LazyLock<IntGaugeVec> = LazyLock::new(|| {
+    let help = "1 while the plugin's file has been refused, and an earlier one is running.";
+    metrics::gauge("headrace_plugin_stale", help, &["connector", "plugin"])
+});
+
+pub struct Swaps {
+    file: File,
+    pipeline: Arc<Pipeline>,
+    watched: Vec<Watched>,
+}
+
+/// What it takes to load a plugin again. It does not keep the old one in memory.
+struct Watched {
+    at: usize,
+    settings: WasmSettings,
+    voice: Arc<Voice>,
+    stamp: Stamp,
+}
+
+impl Swaps {
+    pub fn new(file: File, pipeline: Arc<Pipeline>, plugins: &[(usize, Arc<Plugin>)]) -> Self {
+        let watched = plugins.iter().map(|(at, plugin)| Watched {
+            at: *at,
+            settings: plugin.settings.clone(),
+            voice: plugin.voice.clone(),
+            stamp: plugin.stamp,
+        });
+        Self { file, pipeline, watched: watched.collect() }
+    }
+
+    pub async fn follow(&self) -> Infallible {
+        join_all(self.watched.iter().map(|watched| self.follow_one(watched))).await;
+        std::future::pending().await
+    }
+
+    async fn follow_one(&self, Watched { at, settings, voice, stamp }: &Watched) {
+        let Voice { connector, plugin, .. } = &**voice;
+        let stale = STALE.with_label_values(&[connector, plugin]);
+        let (mut tried, mut seen) = (*stamp, *stamp);
+        loop {
+            tokio::time::sleep(LOOK_EVERY).await;
+            // A file that is still being written looks different each time.
+            if std::mem::replace(&mut seen, Stamp::of(&settings.path)) != seen || seen == tried {
+                continue;
+            }
+            tried = seen;
+            let loaded = load_plugin(&self.file, *at, settings.clone(), voice.clone()).await;
+            stale.set(loaded.is_err().into());
+            match loaded {
+                Ok(new) => {
+                    self.pipeline.replace_transform(*at, new.clone());
+                    tracing::info!(%connector, sha256 = %new.sha256, "swapped in the new {plugin}");
+                }
+                Err(invalid) => tracing::error!(%connector, "the old {plugin} keeps running: {invalid}"),
+            }
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! Loads the transforms of a definition. It compiles plugins, and connects to nothing.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use headrace_core::{Chain, Fault, Throttle, Transform};
+use headrace_wasm::{Plugin, Voice, WasmSettings};
+
+use crate::definition::{Definition, File, Invalid, TransformSettings};
+
+/// A wait that is longer than this gets an explanation.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct Transforms {
+    pub chain: Chain,
+    /// The plugins in the chain, each with its place there.
+    pub plugins: Vec<(usize, Arc<Plugin>)>,
+}
+
+impl Transforms {
+    /// `throttle` gives each plugin its share of the log.
+    pub async fn load<Source, Sink>(
+        Definition { name, settings, file }: &Definition<Source, Sink>,
+        throttle: fn() -> Throttle,
+    ) -> Result<Self, Invalid> {
+        let mut plugins = Vec::new();
+        for (at, TransformSettings::Wasm(wasm)) in settings.transforms.iter().enumerate() {
+            let wasm = WasmSettings { path: file.folder().join(&wasm.path), ..wasm.clone() };
+            let voice = Voice::new(name, &wasm.path, throttle());
+            plugins.push((at, load_plugin(file, at, wasm, voice).await?));
+        }
+        let transforms = plugins.iter().map(|(_, plugin)| plugin.clone() as Arc<dyn Transform>).collect();
+        Ok(Self { chain: Chain { formats: settings.format, transforms }, plugins })
+    }
+
+    /// For somebody who is working on a plugin, and wants to see what it prints.
+    pub async fn load_to_try<Source, Sink>(definition: &Definition<Source, Sink>) -> Result<Self, Invalid> {
+        Self::load(definition, || Throttle::new(10_000)).await
+    }
+}
+
+/// `at` is its place among the transforms of `file`.
+pub async fn load_plugin(
+    file: &File,
+    at: usize,
+    settings: WasmSettings,
+    voice: Arc<Voice>,
+) -> Result<Arc<Plugin>, Invalid> {
+    let loaded = compiling(&voice.plugin.clone(), move || Plugin::load(settings, voice)).await;
+    loaded.map(Arc::new).map_err(|fault| file.blame(&fault.under(&format!("transforms[{at}].wasm"))))
+}
+
+/// Runs `work` on a thread that may block, and says why if it takes long.
+pub async fn compiling<T: Send + 'static>(
+    plugin: &str,
+    work: impl FnOnce() -> Result<T, Fault> + Send + 'static,
+) -> Result<T, Fault> {
+    let mut work = pin!(tokio::task::spawn_blocking(work));
+    if let Ok(done) = tokio::time::timeout(PATIENCE, &mut work).await {
+        return done?;
+    }
+    tracing::info!("compiling {plugin}; the result is cached");
+    work.await?
+}

@@ -1,0 +1,88 @@
+//! All that happens to a batch before the sink sees it: decoding, and then each transform.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::settings::Formats;
+use crate::{Batch, Cause, Datum, Fault, Record, Transform};
+
+#[derive(Clone)]
+pub struct Chain {
+    pub formats: Formats,
+    pub transforms: Vec<Arc<dyn Transform>>,
+}
+
+impl Chain {
+    /// Blocks, and tells `timed` how long each transform took.
+    ///
+    /// A batch that grows too much keeps only its first source records, and the rest is returned untouched.
+    pub fn apply(&self, batch: &mut Batch, mut timed: impl FnMut(Duration)) -> Result<Option<Batch>, Fault> {
+        batch.decode(self.formats);
+        let mut cut = None;
+        for transform in &self.transforms {
+            let started = Instant::now();
+            cut = batch.transform(transform.as_ref())?.or(cut);
+            timed(started.elapsed());
+        }
+        Ok(cut.map(|origin| batch.split_off(origin)))
+    }
+
+    /// Shows, in order, each record that the sink would get, and each source record that is bad with its cause.
+    /// Returns the time that the transforms took.
+    pub fn rehearse(&self, batch: Batch, mut show: impl FnMut(Record, Option<&Cause>)) -> Result<Duration, Fault> {
+        let (mut next, mut total) = (Some(batch), Duration::ZERO);
+        while let Some(mut batch) = next {
+            next = self.apply(&mut batch, |took| total += took)?;
+            let results = batch.results.iter().map(|entry| (entry.origin as usize, batch.view(entry), None));
+            let bad = batch.rejections.iter().map(|bad| {
+                let source = batch.view(&batch.sources[bad.origin]);
+                let key = source.key.map(|key| Datum { format: self.formats.key, ..key });
+                let value = source.value.map(|value| Datum { format: self.formats.value, ..value });
+                (bad.origin, Record { key, value, ..source }, Some(&bad.cause))
+            });
+            let mut all: Vec<_> = results.chain(bad).collect();
+            all.sort_by_key(|&(origin, ..)| origin);
+            all.into_iter().for_each(|(_, record, cause)| show(record, cause));
+        }
+        Ok(total)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Change, Format, Headers, Offset, Output};
+
+    /// Makes as many results of a record as its partition says.
+    struct Repeat;
+
+    impl Transform for Repeat {
+        fn apply(&self, records: &[Record], output: &mut Output) -> Result<(), Fault> {
+            for (index, record) in records.iter().enumerate() {
+                (0..record.partition).for_each(|_| output.emit(index, Change::default()));
+            }
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn a_batch_that_swells_is_done_in_parts_and_only_a_record_that_swells_alone_is_bad() {
+        let chain = Chain {
+            formats: Formats { key: Format::Bytes, value: Format::String },
+            transforms: vec![Arc::new(Repeat), Arc::new(Repeat)],
+        };
+        let (text, mut batch) = (vec![b'x'; 1 << 20], Batch::with_capacity(0, 0));
+        for (offset, (times, bytes)) in
+            (0..).zip([(5, &*text), (0, &text), (9, &text), (1, b"\xff"), (30, &text), (6, &text), (1, &text)])
+        {
+            let (offset, value) = (Offset(offset), Some(Datum { format: Format::Bytes, bytes }));
+            let headers = Headers::default();
+            batch.push(Record { topic: "t", partition: times, offset, timestamp: None, key: None, value, headers });
+        }
+        let mut seen = Vec::new();
+        chain.rehearse(batch, |record, cause| seen.push((record.offset.0, cause.is_some()))).unwrap();
+        let runs: Vec<_> = seen.chunk_by(PartialEq::eq).map(|run| (run[0], run.len())).collect();
+        let (bad, good) = (|offset| ((offset, true), 1), |offset, times| ((offset, false), times));
+        assert_eq!(runs, [good(0, 25), bad(2), bad(3), bad(4), good(5, 36), good(6, 1)]);
+    }
+}

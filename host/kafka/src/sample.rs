@@ -1,0 +1,71 @@
+//! Reads the oldest records of the topics, and neither joins the group nor commits.
+
+use std::time::Instant;
+
+use headrace_core::{Batch, Fault, Positions};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::RDKafkaErrorCode;
+
+use crate::KafkaSource;
+use crate::client::{Context, classify};
+use crate::cluster::TIMEOUT;
+use crate::member::{TICK, offsets};
+use crate::prefetch::Prefetch;
+
+const BATCH_RECORDS: usize = 1000;
+
+impl KafkaSource {
+    /// Hands `take`, which may block, up to `limit` records.
+    pub async fn sample<E: From<Fault>>(
+        &self,
+        limit: usize,
+        take: impl FnMut(Batch) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let partitions = self.partitions().await?;
+        self.missing(&partitions).map_or(Ok(()), Err)?;
+        let beginnings = self.cluster.beginnings(&partitions).await?;
+        let consumer = self
+            .settings
+            .consumer()
+            .set("group.id", &self.cluster.group)
+            .create_with_context(Context::new(&self.connector));
+        let consumer = consumer.map_err(|error| Fault::setting("source.kafka.properties", error.to_string()))?;
+        tokio::task::block_in_place(|| read(&consumer, beginnings, limit, take))
+    }
+}
+
+fn read<E: From<Fault>>(
+    consumer: &BaseConsumer<Context>,
+    mut unfinished: Positions,
+    mut limit: usize,
+    mut take: impl FnMut(Batch) -> Result<(), E>,
+) -> Result<(), E> {
+    let prefetch = Prefetch::new(consumer);
+    let received = unfinished.keys().try_for_each(|partition| prefetch.receive(partition));
+    received
+        .and_then(|()| consumer.assign(&offsets(&unfinished)?))
+        .map_err(|error| consumer.context().fault("read the topics", &error))?;
+    let (mut headers, mut heard) = (Vec::new(), Instant::now());
+    while limit > 0 && !unfinished.is_empty() {
+        let messages = prefetch.take(limit.min(BATCH_RECORDS), TICK);
+        if messages.is_empty() && heard.elapsed() > TIMEOUT {
+            return Err(Fault::transient("cannot read the topics: the brokers send nothing").into());
+        }
+        let mut batch = Batch::with_capacity(messages.len(), 0);
+        for (message, partition) in messages.iter().filter_map(|message| Some((message, message.partition()?))) {
+            match message.error() {
+                None => {
+                    batch.push(message.record(&partition.topic, &mut headers));
+                    limit -= 1;
+                }
+                Some(RDKafkaErrorCode::PartitionEOF) => _ = unfinished.remove(&partition),
+                Some(code) => return Err(classify(code, format!("cannot read {partition}: {code}")).into()),
+            }
+        }
+        if !messages.is_empty() {
+            take(batch)?;
+            heard = Instant::now();
+        }
+    }
+    Ok(())
+}

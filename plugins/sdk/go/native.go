@@ -1,0 +1,16 @@
+//go:build !wasm
+
+package headrace
+
+// This file stands in for the host, so that `go test` can call a transform.
+
+import (
+	"fmt"
+	"os"
+)
+
+func hostLog(level uint32, message string) {
+	fmt.Fprintf(os.Stderr, "%s: %s\n", [...]string{"debug", "info", "warn", "error"}[level], message)
+}
+
+func hostCount(string, uint64) {}

@@ -1,0 +1,15 @@
+/**
+ * Write a Headrace transform as one plain function.
+ *
+ * `transform.js` or `transform.ts` exports `transform(record)`. It returns a record, or an array or generator of them:
+ * none drops the record, and several split it. An exception rejects that one record, and its message goes into the dead
+ * letter.
+ *
+ * To take the connector's `config`, also export `configure(settings)`. What it returns is then the second argument of
+ * `transform`, and an exception in it fails `headrace check`.
+ */
+
+export { RecordHeaders } from "./headers.ts";
+export { count, type Level, log } from "./host.ts";
+export { Decimal, parseJson, stringifyJson } from "./json.ts";
+export { type Changes, type Format, KafkaRecord, Raw } from "./record.ts";

@@ -1,0 +1,8 @@
+module my-transform-plugin
+
+go 1.24
+
+require headrace v0.0.0
+
+// `headrace plugin build` keeps the SDK in this folder.
+replace headrace => ./.headrace/plugins/sdk/go

@@ -1,0 +1,16 @@
+package main
+
+import "headrace"
+
+// Return the record to keep it, none to drop it, or several to split it. An error rejects it.
+//
+// record.Value.JSON parses the value, and record.Value.SetJSON replaces it.
+func transform(record headrace.Record) ([]headrace.Record, error) {
+	record.Headers.Set("processed-by", "my-transform")
+	return []headrace.Record{record}, nil
+}
+
+func init() { headrace.Transform(transform) }
+
+// A plugin's main does not run.
+func main() {}

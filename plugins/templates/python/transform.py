@@ -1,0 +1,10 @@
+from headrace import Record
+
+
+def transform(record: Record) -> Record | list[Record]:
+    """Return the record to keep it, [] to drop it, or several to split it. An exception rejects it.
+
+    `record.value` is the parsed JSON, or None in a tombstone. Change it in place, or assign to it.
+    """
+    record.headers["processed-by"] = "my-transform"
+    return record

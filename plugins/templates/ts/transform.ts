@@ -1,0 +1,11 @@
+import type { KafkaRecord } from "headrace";
+
+/**
+ * Return the record to keep it, [] to drop it, or several to split it. An exception rejects it.
+ *
+ * `record.value` is the parsed JSON, or null in a tombstone. Change it in place, or assign to it.
+ */
+export function transform(record: KafkaRecord): KafkaRecord | KafkaRecord[] {
+  record.headers.set("processed-by", "my-transform");
+  return record;
+}
