@@ -32,3 +32,10 @@ sink:
     # Other fields find their columns by name: `placedAt` goes to `placed_at`.
     columns:
       city: address.city
+
+tests:
+  - name: hides the address
+    input:
+      - value: {id: 7, email: ann@example.com}
+    expect:
+      - value: {id: 7, email: "***"}

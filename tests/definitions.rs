@@ -1,5 +1,6 @@
 //! Connector files, good and bad.
 
+use rdkafka::message::{Header, OwnedHeaders};
 use serde_json::json;
 
 use crate::support::{Done, Job, Message, finish, folder, headrace, project};
@@ -129,7 +130,8 @@ fn the_examples_do_what_their_comments_say() {
     let job = Job::new("");
     for example in project("connectors").read_dir().unwrap() {
         let text = std::fs::read_to_string(example.unwrap().path()).unwrap();
-        job.sql(text.lines().find(|line| line.contains("CREATE TABLE")).unwrap().trim_start_matches('#'));
+        let code: String = text.lines().filter_map(|line| line.strip_prefix("#   ")).collect();
+        job.sql(&code[..code.rfind(';').unwrap()]);
     }
     let producer = job.kafka.producer(&[]);
     let order = r#"{"id":7,"email":"ann@example.com","amount":19.90,"address":{"city":"Oslo"},"placedAt":"2026-03-04T12:00:00Z"}"#;
@@ -141,6 +143,15 @@ fn the_examples_do_what_their_comments_say() {
         [customer(1, 2, "new"), customer(1, 1, "late"), customer(2, 1, "gone"), Message::tombstone(2)],
     );
 
+    let purchase =
+        |id, price| json!({"id": id, "status": "paid", "items": [{"sku": "tea", "price": 4}, {"price": price}]});
+    job.send_with(&producer, "purchases", [purchase(1, json!(2.5)), purchase(2, json!("free"))]);
+    let typed = |name| {
+        let headers = OwnedHeaders::new().insert(Header { key: "__TypeId__", value: Some(name) });
+        Message { headers: Some(headers), ..json!({"userId": 7, "amount": 2}).into() }
+    };
+    job.send_with(&producer, "events", [typed("com.example.Paid"), typed("signups"), Message::tombstone(7)]);
+
     for arguments in [&["check"][..], &["run", "--exit-at-end", "--listen", "127.0.0.1:0"]] {
         let environment = [("KAFKA_BROKERS", job.kafka.brokers.clone()), ("DATABASE_URL", job.postgres.url(&job.name))];
         finish(headrace(arguments).current_dir(project("")).envs(environment)).expect(0, &[]);
@@ -148,4 +159,7 @@ fn the_examples_do_what_their_comments_say() {
     assert_eq!(job.sql("TABLE processed_data"), ["k|STRASSE"]);
     assert_eq!(job.sql("TABLE orders"), ["7|***|19.90|Oslo|2026-03-04 12:00:00+00"]);
     assert_eq!(job.sql("TABLE customers"), ["1|new|free|2"]);
+    assert_eq!(job.sql("TABLE purchases"), ["1|paid"]);
+    assert_eq!(job.sql("TABLE purchase_items ORDER BY line"), ["1|1|tea|4", "1|2|∅|2.5"]);
+    assert_eq!((job.sql("TABLE payments"), job.count("signups")), (vec!["7|2".into()], 0));
 }

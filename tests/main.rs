@@ -7,7 +7,7 @@ mod groups;
 mod offsets;
 mod operating;
 mod outages;
-mod sandbox;
 mod sink;
 mod source;
 mod support;
+mod transforms;

@@ -6,14 +6,20 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/headrace
 
 # need PROGRAM DEBIAN_PACKAGE
 need() {
-    command -v "$1" >/dev/null && return
+    command -v "$1" >/dev/null || install_for "$@"
+}
+
+# install_for WHAT DEBIAN_PACKAGE...
+install_for() {
+    what=$1
+    shift
     if ! command -v apt-get >/dev/null; then
-        echo "Install $1 and run this again. Debian's package is $2." >&2
+        echo "Install $what and run this again. On Debian that is: $*" >&2
         exit 1
     fi
-    echo "Installing $2, for $1"
+    echo "Installing $*, for $what"
     as_root apt-get update -qq
-    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$2" >/dev/null
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@" >/dev/null
 }
 
 as_root() {
@@ -34,6 +40,19 @@ need_wasm_target() {
         micromamba create -q -y -p "$toolchain" -c conda-forge rust=1.96.0 rust-std-$target=1.96.0
     fi
     export WASM_TOOLCHAIN="$toolchain/bin"
+}
+
+# What `headrace plugin build` needs for each language.
+need_plugin_toolchains() {
+    need_wasm_target
+    python3 -c 'import ensurepip, venv' 2>/dev/null || install_for 'Python 3 with venv' python3 python3-venv
+    need node nodejs
+    need npm npm
+    need go golang-go
+    mkdir -p "$cache"
+    [ -n "${WASI_SDK_PATH:-}" ] ||
+        clang --target=wasm32-wasi -mexec-model=reactor -x c /dev/null -o "$cache/empty.wasm" 2>/dev/null ||
+        install_for 'clang for WASI' clang lld wasi-libc libclang-rt-dev-wasm32
 }
 
 # OpenSSL and librdkafka are built from source.

@@ -142,8 +142,8 @@ impl Job {
 
     #[track_caller]
     pub fn command(&self, command: &str, arguments: &[&str]) -> Done {
-        let path =
-            if command == "offsets" { self.folder.join(format!("{}.yaml", self.name)) } else { self.folder.clone() };
+        let takes_a_file = matches!(command, "offsets" | "preview");
+        let path = if takes_a_file { self.folder.join(format!("{}.yaml", self.name)) } else { self.folder.clone() };
         finish(headrace(&[command]).arg(path).args(arguments))
     }
 

@@ -2,6 +2,7 @@
 
 mod reader;
 mod settings;
+mod shape;
 mod variables;
 mod yaml;
 

@@ -6,6 +6,8 @@ use serde::de::{DeserializeSeed, Error, IgnoredAny, MapAccess, SeqAccess, Visito
 use serde::{Deserialize, Deserializer};
 use serde_yaml::Value;
 
+use super::shape::Typed;
+
 const MERGE: &str = "<<";
 /// The parser's time grows with the square of the depth, so it is not given more.
 const MAX_BRACKETS: usize = 128;
@@ -35,7 +37,7 @@ pub(super) fn parse(text: &str) -> Result<Node, (Option<usize>, String)> {
     }
     let mut roots = Vec::new();
     for (first, second) in serde_yaml::Deserializer::from_str(text).zip(serde_yaml::Deserializer::from_str(text)) {
-        let shape = Value::deserialize(first).map_err(|error| explain(text, &error))?;
+        let Typed(shape) = Typed::deserialize(first).map_err(|error| explain(text, &error))?;
         if !shape.is_null() {
             roots.push(Shape(&shape).deserialize(second).map_err(|error| explain(text, &error))?);
         }
@@ -83,7 +85,6 @@ impl<'de> DeserializeSeed<'de> for Shape<'_> {
         match self.0 {
             Value::Sequence(_) => deserializer.deserialize_seq(self),
             Value::Mapping(_) => deserializer.deserialize_map(self),
-            Value::Tagged(_) => Err(D::Error::custom("a value that begins with `!` needs quotes")),
             typed => Ok(Node::Scalar { text: String::deserialize(deserializer)?, typed: typed.clone() }),
         }
     }

@@ -159,7 +159,10 @@ impl PostgresSink {
     }
 
     async fn encode(&self, records: &[Record<'_>]) -> Result<Rows, Fault> {
-        let topics: BTreeSet<&str> = records.chunk_by(|a, b| a.topic == b.topic).map(|run| run[0].topic).collect();
+        // A tombstone that is skipped needs no table.
+        let has_effect = |run: &&[Record]| self.settings.deletes() || run.iter().any(|record| record.value.is_some());
+        let runs = records.chunk_by(|a, b| a.topic == b.topic).filter(has_effect);
+        let topics: BTreeSet<&str> = runs.map(|run| run[0].topic).collect();
         let (mut targets, mut target_of) = (Vec::<Arc<Target>>::new(), BTreeMap::new());
         for topic in topics {
             if let Some(target) = self.target(&self.settings.table_for(topic)?, records).await? {

@@ -25,7 +25,8 @@ function pack(headers: Header[]): Uint8Array {
 
 function bytes(value: string | Uint8Array | null): Uint8Array | null {
   if (value === null || isBytes(value)) return value;
-  if (typeof value !== "string") throw new TypeError(`a header's value is a string, bytes or null, not ${typeof value}`);
+  if (typeof value !== "string")
+    throw new TypeError(`a header's value is a string, bytes or null, not ${typeof value}`);
   return encoder.encode(value);
 }
 

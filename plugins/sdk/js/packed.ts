@@ -45,7 +45,8 @@ class Output {
 
   emit(source: Source, result: unknown): void {
     if (!(result instanceof KafkaRecord)) {
-      const what = result instanceof Promise ? "a promise, and cannot be async" : result === null ? null : typeof result;
+      const what =
+        result instanceof Promise ? "a promise, and cannot be async" : result === null ? null : typeof result;
       throw new TypeError(`transform gave ${what}; return the record to keep it, or [] to drop it`);
     }
     const { topic, timestamp, headers } = result;
@@ -99,7 +100,8 @@ export function serve(plugin: Plugin, host: Host): { configure(json: string): vo
       forgetSpellings();
       const outcome = transform?.(record, config);
       // Nothing is no way to drop a record, since a forgotten `return` would then lose them all in silence.
-      if (typeof outcome !== "object" || outcome === null || !(Symbol.iterator in outcome)) output.emit(source, outcome);
+      if (typeof outcome !== "object" || outcome === null || !(Symbol.iterator in outcome))
+        output.emit(source, outcome);
       else for (const result of outcome as Iterable<unknown>) output.emit(source, result);
       if (output.timestamps.length === results) output.emitNothing(source, DROP, "");
     } catch (error) {
@@ -114,7 +116,8 @@ export function serve(plugin: Plugin, host: Host): { configure(json: string): vo
     configure(json) {
       connect(host);
       try {
-        if (!configure && json !== "{}") throw "this plugin takes no config, since it exports no function named configure";
+        if (!configure && json !== "{}")
+          throw "this plugin takes no config, since it exports no function named configure";
         config = configure?.(parseJson(json));
       } catch (error) {
         // The bindings take a thrown string as the function's error.

@@ -1,7 +1,7 @@
 """Runs the function in `transform.py` behind the interface `batch-transform`. componentize-py starts from here."""
 
 # A plugin has only the modules that were imported when it was built. `datetime.strptime` imports this one late.
-import _strptime  # noqa: F401
+import _strptime  # type: ignore[import-not-found]  # noqa: F401
 import importlib
 import random
 import sys
@@ -23,7 +23,7 @@ NUMBERS = {format: number for number, format in FORMATS.items()}
 
 plugin = importlib.import_module("transform")
 if not callable(getattr(plugin, "transform", None)):
-    raise ImportError("transform.py must define a function named transform")
+    raise TypeError("transform.py must define a function named transform")
 
 
 def explain(error: BaseException) -> str:
@@ -61,7 +61,9 @@ class BatchTransform(exports.BatchTransform):
         chunks: list[bytes] = []
         data, end, transform, config = input.data, 0, plugin.transform, self.config
         for index, time in enumerate(input.timestamps):
-            topic, partition, key_format, key_size, value_format, value_size, size = input.shapes[7 * index : 7 * index + 7]
+            topic, partition, key_format, key_size, value_format, value_size, size = input.shapes[
+                7 * index : 7 * index + 7
+            ]
             middle = end + key_size
             key = Raw(FORMATS[key_format], data[end:middle]) if key_format else None
             end = middle + value_size
@@ -91,7 +93,11 @@ class BatchTransform(exports.BatchTransform):
 
 def records_in(outcome: object) -> Iterable[object]:
     """None is no way to drop a record, since a forgotten `return` would then lose them all in silence."""
-    return outcome if not isinstance(outcome, Record | dict | str | bytes) and isinstance(outcome, Iterable) else (outcome,)
+    return (
+        outcome
+        if not isinstance(outcome, Record | dict | str | bytes) and isinstance(outcome, Iterable)
+        else (outcome,)
+    )
 
 
 def describe(result: Any, before: tuple[str, object, object, bytes], chunks: list[bytes]) -> list[int]:

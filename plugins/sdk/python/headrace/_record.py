@@ -95,7 +95,9 @@ class Record:
     def copy(self, **changes: object) -> "Record":
         """Return a record that shares nothing with this one, as in `record.copy(topic="items", value=item)`."""
         key, value = None if "key" in changes else self.raw_key, None if "value" in changes else self.raw_value
-        copy = Record(key, value, Headers(self.headers._packed), self.topic, self.partition, self.offset, self.timestamp)
+        copy = Record(
+            key, value, Headers(self.headers._packed), self.topic, self.partition, self.offset, self.timestamp
+        )
         for name, change in changes.items():
             setattr(copy, name, change)
         return copy
