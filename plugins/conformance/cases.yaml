@@ -7,6 +7,7 @@ source:
 transforms:
   - wasm:
       path: ${PLUGIN}
+      memory: 512MiB # JavaScript needs more than the default to rewrite a record of 10 MiB
       config: {label: é😀}
 sink:
   postgres: {url: unused}
