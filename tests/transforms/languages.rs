@@ -36,7 +36,7 @@ fn scaffold(language: &str) -> PathBuf {
     let configured = definition.replace("path: plugin.wasm", "path: plugin.wasm\n      config: {unwanted: 1}");
     std::fs::write(plugin.join("configured.yaml"), configured).unwrap();
     let check = finish(headrace(&["check", "--offline"]).arg(plugin.join("configured.yaml")));
-    check.expect(2, &["wasm.config: My_first-1/plugin.wasm refuses it"]);
+    check.expect(0, &["WARN", "its config is not used"]);
     plugin
 }
 

@@ -32,7 +32,7 @@ fn a_new_file_takes_over_at_one_offset_and_a_broken_one_does_not() {
 
     std::fs::write(&live, &std::fs::read(project(KEEP)).unwrap()[..1000]).unwrap();
     host.await_log("the old live.wasm keeps running");
-    std::fs::copy(project("plugins/prebuilt/uppercase.wasm"), &live).unwrap();
+    std::fs::copy(project("plugins/prebuilt/filter.wasm"), &live).unwrap();
     host.await_log("live.wasm refuses it");
     std::fs::remove_file(&live).unwrap();
     host.await_log("cannot read");

@@ -17,9 +17,14 @@ var configure = func(string) (function, error) {
 	return nil, errors.New("the plugin has no transform; call headrace.Transform in init, since main does not run")
 }
 
-// Transform makes f the plugin's transform, and refuses any config. Call it in init.
+// Transform makes f the plugin's transform, and warns of any config. Call it in init.
 func Transform(f func(Record) ([]Record, error)) {
-	TransformWith(func(record Record, _ *struct{}) ([]Record, error) { return f(record) })
+	configure = func(text string) (function, error) {
+		if text != "{}" {
+			Log(Warn, "its config is not used; headrace.TransformWith would read it")
+		}
+		return f, nil
+	}
 }
 
 // TransformWith makes f the plugin's transform, and reads the connector's config into a C. Call it in init.

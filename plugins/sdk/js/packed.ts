@@ -1,7 +1,7 @@
 /** Runs a per-record function behind the interface `batch-transform`. Only the generated entry point uses this. */
 
 import { encoder, RecordHeaders } from "./headers.ts";
-import { connect, type Host } from "./host.ts";
+import { connect, type Host, log } from "./host.ts";
 import { forgetSpellings, parseJson } from "./json.ts";
 import { type Format, InBatch, KafkaRecord, raw } from "./record.ts";
 
@@ -117,7 +117,7 @@ export function serve(plugin: Plugin, host: Host): { configure(json: string): vo
       connect(host);
       try {
         if (!configure && json !== "{}")
-          throw "this plugin takes no config, since it exports no function named configure";
+          log("warn", "its config is not used, since it exports no function named configure");
         config = configure?.(parseJson(json));
       } catch (error) {
         // The bindings take a thrown string as the function's error.

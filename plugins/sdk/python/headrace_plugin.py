@@ -13,7 +13,7 @@ from componentize_py_types import Err
 from wit_world import exports
 from wit_world.exports.batch_transform import Batch, Results
 
-from headrace import Format, Headers, Raw, Record, parse_json
+from headrace import Format, Headers, Raw, Record, log, parse_json
 
 NO_TIMESTAMP = -(1 << 63)
 UNCHANGED = -1
@@ -49,7 +49,7 @@ class BatchTransform(exports.BatchTransform):
             if hasattr(plugin, "configure"):
                 BatchTransform.config = (plugin.configure(settings),)
             elif settings != {}:
-                raise ValueError("this plugin takes no config, since it defines no function named configure")
+                log("warn", "its config is not used, since it defines no function named configure")
         except (Exception, SystemExit) as error:
             raise Err(explain(error)) from None
         finally:

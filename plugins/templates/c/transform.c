@@ -12,12 +12,14 @@ typedef exports_headrace_plugin_transform_record_t record;
 
 // `config` is JSON. To refuse it, set `error` and return false.
 bool exports_headrace_plugin_transform_configure(plugin_string_t *config, plugin_string_t *error) {
-    bool is_empty = config->len == 2 && config->ptr[0] == '{';
-    plugin_string_free(config);
-    if (!is_empty) {
-        plugin_string_dup(error, "this plugin takes no config");
+    (void)error;
+    if (config->len != 2 || config->ptr[0] != '{') {
+        plugin_string_t warning;
+        plugin_string_set(&warning, "its config is not used");
+        headrace_plugin_host_log(HEADRACE_PLUGIN_HOST_LEVEL_WARN, &warning);
     }
-    return is_empty;
+    plugin_string_free(config);
+    return true;
 }
 
 // The outcome is to KEEP the record, to REPLACE it with any number of records, or to REJECT it with a reason.

@@ -48,7 +48,7 @@ pub fn count(event: &str, by: u64) {
 
 /// Makes a function the plugin's transform.
 ///
-/// `transform!(f)` takes a `fn(Record) -> Result<_>`, and refuses any `config`. `transform!(f, Config)` takes a
+/// `transform!(f)` takes a `fn(Record) -> Result<_>`, and warns of any `config`. `transform!(f, Config)` takes a
 /// `fn(Record, &Config) -> Result<_>`, and reads the connector's `config` into a `Config` with serde.
 #[macro_export]
 macro_rules! transform {

@@ -22,8 +22,17 @@ const DROP: i32 = 1;
 const REJECT: i32 = 2;
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct NoConfig {}
+#[serde(from = "serde_json::Value")]
+pub struct NoConfig;
+
+impl From<serde_json::Value> for NoConfig {
+    fn from(config: serde_json::Value) -> Self {
+        if config != serde_json::json!({}) {
+            crate::log(crate::Level::Warn, "its config is not used; `transform!(f, Config)` would read it");
+        }
+        Self
+    }
+}
 
 pub fn configure<C: DeserializeOwned>(slot: &OnceCell<C>, json: &str) -> Result<(), String> {
     std::panic::set_hook(Box::new(|panic| bindings::headrace::plugin::host::panicking(&panic.to_string())));
