@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 
 use self::bindings::exports::headrace::plugin::batch_transform::{Batch, Results};
 use crate::data::Bytes;
@@ -22,12 +23,12 @@ const DROP: i32 = 1;
 const REJECT: i32 = 2;
 
 #[derive(Deserialize)]
-#[serde(from = "serde_json::Value")]
+#[serde(from = "Box<RawValue>")]
 pub struct NoConfig;
 
-impl From<serde_json::Value> for NoConfig {
-    fn from(config: serde_json::Value) -> Self {
-        if config != serde_json::json!({}) {
+impl From<Box<RawValue>> for NoConfig {
+    fn from(config: Box<RawValue>) -> Self {
+        if config.get() != "{}" {
             crate::log(crate::Level::Warn, "its config is not used; `transform!(f, Config)` would read it");
         }
         Self
