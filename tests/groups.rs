@@ -44,16 +44,56 @@ fn a_spare_host_takes_over_under_kip_848() {
     a_spare_host_stands_by_and_takes_over("consumer");
 }
 
+/// Its session outlasts the patience of every test.
+fn static_member(instance: &str) -> Value {
+    properties(json!({"group.instance.id": instance, "session.timeout.ms": 290_000}))
+}
+
 #[test]
 fn a_static_member_that_is_killed_gets_its_partitions_back_without_waiting_for_its_session() {
     let job = Job::new(TABLE).with_partitions(4);
-    job.define([json!({"tasks": 2}), properties(json!({"group.instance.id": "a", "session.timeout.ms": 290_000}))]);
+    job.define([json!({"tasks": 2}), static_member("a")]);
     let (traffic, first) = (Traffic::numbers(&job), job.start());
     until("every partition to flow", || job.count("(SELECT DISTINCT n % 4 FROM t) partitions") == 4);
     drop(first);
     let _second = job.start();
     job.assert_each_once(traffic.end_after(job.count("t") + 1000));
     assert_in_order(&job, 4);
+}
+
+/// The first round of a cooperative rebalance takes a partition away, and its owner dies before it asks for the second.
+#[test]
+fn a_static_member_that_is_killed_halfway_through_a_rebalance_leaves_no_partition_unread() {
+    let job = Job::new(TABLE).with_partitions(2);
+    job.sql(
+        "CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql
+         AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN NULL; END';
+         CREATE TRIGGER gate AFTER INSERT ON t EXECUTE FUNCTION gate()",
+    );
+    let (traffic, first) = (Traffic::numbers(&job), job.define([static_member("a")]).start());
+    job.await_rows(1);
+    let gate = job.postgres.connect(&job.name);
+    gate.sql("SELECT pg_advisory_lock(1)");
+    job.await_blocked_backend();
+    let other = job.twin().define([static_member("b")]).start();
+    other.await_state("standby");
+    drop(first);
+    gate.sql("SELECT pg_advisory_unlock(1)");
+
+    let again = job.start();
+    until("the two to share the work", || again.is("running") && other.is("running"));
+    job.assert_each_once(traffic.end_after(1));
+    assert_in_order(&job, 2);
+}
+
+#[test]
+fn a_static_member_that_comes_back_with_another_topic_reads_it() {
+    let job = Job::new(TABLE);
+    job.define([static_member("a")]).send_numbers(0..10).drain();
+    let added = format!("{}-added", job.name);
+    job.send_with(&job.kafka.producer(&[]), &added, (10..20).map(|n| json!({"n": n})));
+    job.define([static_member("a"), json!({"source": {"kafka": {"topics": [job.name, added]}}})]).drain();
+    assert_eq!(job.sql("SELECT count(*), count(DISTINCT n) FROM t"), ["20|20"]);
 }
 
 #[test]

@@ -73,6 +73,11 @@ impl Job {
         job
     }
 
+    /// The same topic, database and connector, with a folder of its own for a host that needs other settings.
+    pub fn twin(&self) -> Self {
+        Self { name: self.name.clone(), kafka: self.kafka.clone(), postgres: self.postgres.clone(), folder: folder() }
+    }
+
     pub fn group(&self) -> String {
         format!("connect-{}", self.name)
     }

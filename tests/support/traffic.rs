@@ -41,7 +41,7 @@ impl Traffic {
                 }
                 let unchecked = if sent < goal { 120 * a_second as usize } else { 0 };
                 for delivery in deliveries.drain(..deliveries.len().saturating_sub(unchecked)) {
-                    RUNTIME.block_on(delivery).unwrap().unwrap();
+                    assert!(RUNTIME.block_on(delivery).unwrap().unwrap().offset >= 0, "Kafka may not have the record");
                 }
             }
             sent
