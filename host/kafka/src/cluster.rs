@@ -8,8 +8,9 @@ use headrace_core::{Fault, Offset, Partition, Positions};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 
+use crate::KafkaSettings;
 use crate::client::{Context, code_of, list, offset_of, partition_of};
-use crate::{KafkaSettings, describe};
+use crate::describe::{self, Group};
 
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -91,16 +92,13 @@ impl Cluster {
         .await
     }
 
-    /// The client ids of the group's live members.
-    pub async fn members(&self) -> Result<Vec<String>, Fault> {
+    pub async fn describe_group(&self) -> Result<Group, Fault> {
         let group = self.group.clone();
-        self.ask("describe the consumer group", move |client| {
-            match describe::group_members(client.client(), &group, TIMEOUT) {
-                Err(KafkaError::AdminOp(RDKafkaErrorCode::GroupIdNotFound | RDKafkaErrorCode::UnsupportedFeature)) => {
-                    Ok(Vec::new())
-                }
-                members => members,
+        self.ask("describe the consumer group", move |client| match describe::group(client.client(), &group, TIMEOUT) {
+            Err(KafkaError::AdminOp(RDKafkaErrorCode::GroupIdNotFound | RDKafkaErrorCode::UnsupportedFeature)) => {
+                Ok(Group::default())
             }
+            described => described,
         })
         .await
     }

@@ -1,9 +1,11 @@
 //! Questions about topics and groups that librdkafka has and its Rust binding lacks.
 #![allow(unsafe_code)]
 
+use std::collections::BTreeSet;
 use std::ffi::{CStr, CString, c_char};
 use std::time::Duration;
 
+use headrace_core::Partition;
 use rdkafka::ClientContext;
 use rdkafka::bindings::*;
 use rdkafka::client::Client;
@@ -91,12 +93,16 @@ pub(crate) fn topic_ids(
     }
 }
 
-/// The client id of each live member of a group, under either group protocol.
-pub(crate) fn group_members(
-    client: &Client<impl ClientContext>,
-    group: &str,
-    timeout: Duration,
-) -> KafkaResult<Vec<String>> {
+#[derive(Default)]
+pub(crate) struct Group {
+    /// The client id of each live member.
+    pub clients: Vec<String>,
+    /// The partitions that have an owner; `None` during a rebalance.
+    pub assigned: Option<BTreeSet<Partition>>,
+}
+
+/// A consumer group, under either group protocol.
+pub(crate) fn group(client: &Client<impl ClientContext>, group: &str, timeout: Duration) -> KafkaResult<Group> {
     let group = CString::new(group)?;
     // SAFETY: as above.
     unsafe {
@@ -106,16 +112,22 @@ pub(crate) fn group_members(
         let mut count = 0;
         let result = rd_kafka_event_DescribeConsumerGroups_result(reply.0);
         let described = rd_kafka_DescribeConsumerGroups_result_groups(result, &mut count);
-        let mut members = Vec::new();
+        let (mut clients, mut assigned, mut stable) = (Vec::new(), BTreeSet::new(), false);
         for group in (0..count).map(|index| *described.add(index)) {
             check_entry(rd_kafka_ConsumerGroupDescription_error(group))?;
+            stable = rd_kafka_ConsumerGroupDescription_state(group)
+                == rd_kafka_consumer_group_state_t::RD_KAFKA_CONSUMER_GROUP_STATE_STABLE;
             for index in 0..rd_kafka_ConsumerGroupDescription_member_count(group) {
-                members.push(owned(rd_kafka_MemberDescription_client_id(rd_kafka_ConsumerGroupDescription_member(
-                    group, index,
-                ))));
+                let member = rd_kafka_ConsumerGroupDescription_member(group, index);
+                clients.push(owned(rd_kafka_MemberDescription_client_id(member)));
+                let held = rd_kafka_MemberAssignment_partitions(rd_kafka_MemberDescription_assignment(member));
+                if let Some(held) = held.as_ref() {
+                    let elements = (0..held.cnt as usize).map(|index| &*held.elems.add(index));
+                    assigned.extend(elements.map(|element| Partition::new(&owned(element.topic), element.partition)));
+                }
             }
         }
-        Ok(members)
+        Ok(Group { clients, assigned: stable.then_some(assigned) })
     }
 }
 

@@ -63,7 +63,7 @@ impl KafkaSource {
 
     pub async fn reset(&self, sink: &dyn Sink, to: ResetTo) -> Result<(), Fault> {
         let (cluster, partitions) = (&self.cluster, self.existing_partitions().await?);
-        if !cluster.members().await?.is_empty() {
+        if !cluster.describe_group().await?.clients.is_empty() {
             return Err(Fault::operator(format!(
                 "group {} has live members; stop the connector on every host first",
                 cluster.group

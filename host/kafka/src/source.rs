@@ -85,7 +85,8 @@ impl KafkaSource {
     async fn ensure_no_strangers(&self) -> Result<(), Fault> {
         let is_ours =
             |client: &str| client.starts_with(CLIENT_ID) || Some(client) == self.settings.property("client.id");
-        let Some(stranger) = self.cluster.members().await?.into_iter().find(|client| !is_ours(client)) else {
+        let clients = self.cluster.describe_group().await?.clients;
+        let Some(stranger) = clients.into_iter().find(|client| !is_ours(client)) else {
             return Ok(());
         };
         let group = &self.cluster.group;

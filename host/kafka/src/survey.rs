@@ -1,4 +1,4 @@
-//! Watches the topics from outside the tasks: new topics, lag, outages, and the end of a backlog.
+//! Watches the topics from outside the tasks: new topics, lag, outages, partitions with no owner, and the end of a backlog.
 
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
@@ -9,9 +9,12 @@ use prometheus::IntGaugeVec;
 use tokio::time::{sleep, timeout};
 
 use crate::KafkaSource;
+use crate::task::DRAIN;
 
 const LAG_EVERY: Duration = Duration::from_secs(2);
 const TOPICS_EVERY: Duration = Duration::from_secs(10);
+/// A partition has no owner while its last one drains, too.
+const ABANDONED_AFTER: Duration = DRAIN.saturating_add(LAG_EVERY);
 
 static LAG: LazyLock<IntGaugeVec> = LazyLock::new(|| {
     let help = "Offsets between what is settled and the end of the partition.";
@@ -63,6 +66,7 @@ impl KafkaSource {
         reporter.well(State::Stopped);
         let mut lag = LagSeries { connector: &self.connector, shown: Vec::new() };
         let (mut partitions, mut listed): (_, Option<Instant>) = (Vec::new(), None);
+        let mut unowned_since = None;
         loop {
             sleep(LAG_EVERY.min(topics_every)).await;
             let round = async {
@@ -76,6 +80,12 @@ impl KafkaSource {
                 }
                 let ids = self.cluster.topic_ids(&partitions).await?;
                 *self.topic_ids.lock().unwrap() = ids;
+                if self.is_abandoned(&partitions, &mut unowned_since).await? {
+                    tracing::warn!(connector = %self.connector, "some partitions have no owner: joining the group anew");
+                    // The tasks leave now, and join in the next round.
+                    self.subscribe(&[]);
+                    (listed, unowned_since) = (None, None);
+                }
                 self.measure_lag(&partitions, status.state(), &mut lag).await
             };
             match round.await {
@@ -89,6 +99,18 @@ impl KafkaSource {
                 }
             }
         }
+    }
+
+    /// Whether the group has come to rest with some of these partitions unassigned. A static member's return starts no
+    /// rebalance, even if it died between the two rounds of a cooperative one, or brings another topic.
+    async fn is_abandoned(&self, partitions: &[Partition], since: &mut Option<Instant>) -> Result<bool, Fault> {
+        if self.settings.property("group.instance.id").is_none() {
+            return Ok(false);
+        }
+        let assigned = self.cluster.describe_group().await?.assigned;
+        let unowned = assigned.is_some_and(|assigned| partitions.iter().any(|partition| !assigned.contains(partition)));
+        *since = unowned.then(|| since.unwrap_or_else(Instant::now));
+        Ok(since.is_some_and(|since| since.elapsed() > ABANDONED_AFTER))
     }
 
     async fn measure_lag(&self, partitions: &[Partition], state: State, lag: &mut LagSeries<'_>) -> Result<(), Fault> {
@@ -136,7 +158,7 @@ impl KafkaSource {
     /// With no other host, the partitions are only on their way to one of our tasks, and their commits prove nothing.
     async fn settled_by_other_hosts(&self, partitions: &[Partition], goal: &Positions) -> Result<bool, Fault> {
         let tasks = self.settled.borrow().len();
-        let others = self.cluster.members().await?.len() > tasks;
+        let others = self.cluster.describe_group().await?.clients.len() > tasks;
         Ok(others && self.committed(partitions).await?.iter().all(|(partition, at)| *at >= goal[partition]))
     }
 }

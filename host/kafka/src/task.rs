@@ -23,7 +23,7 @@ use crate::source::KafkaSource;
 
 const COMMIT_EVERY: Duration = Duration::from_secs(1);
 /// How long the batches in flight may take to settle at the end of a stretch.
-const DRAIN: Duration = Duration::from_secs(15);
+pub(crate) const DRAIN: Duration = Duration::from_secs(15);
 /// Shorter than librdkafka's wait after a failed fetch.
 const SILENCE: Duration = Duration::from_millis(400);
 const LEAVE: Duration = Duration::from_secs(5);
