@@ -7,7 +7,7 @@ use rdkafka::message::{OwnedHeaders, OwnedMessage};
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use serde_json::{Value, json};
 
-use super::{Done, Host, Kafka, Postgres, RUNTIME, finish, folder, header, headrace, until};
+use super::{Done, Host, Kafka, Postgres, await_stored, finish, folder, header, headrace, until};
 
 /// Source properties with which a dead host is noticed soon.
 pub fn quick_failover() -> Value {
@@ -140,7 +140,7 @@ impl Job {
                 producer.send_result(record).map_err(|(error, _)| error).unwrap()
             });
         for delivery in deliveries.collect::<Vec<_>>() {
-            assert!(RUNTIME.block_on(delivery).unwrap().unwrap().offset >= 0, "Kafka may not have the record");
+            await_stored(delivery);
         }
         self
     }

@@ -11,7 +11,7 @@ use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 use rdkafka::message::{Headers, OwnedMessage};
-use rdkafka::producer::FutureProducer;
+use rdkafka::producer::{DeliveryFuture, FutureProducer};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
 use super::{Certificate, Process, RUNTIME, folder, free_port, project, until};
@@ -209,6 +209,10 @@ impl Kafka {
         }
         messages
     }
+}
+
+pub fn await_stored(delivery: DeliveryFuture) {
+    assert!(RUNTIME.block_on(delivery).unwrap().unwrap().offset >= 0, "Kafka may not have the record");
 }
 
 pub fn header(message: &OwnedMessage, name: &str) -> String {

@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 pub use self::certificate::Certificate;
 pub use self::host::{Done, Host, finish, headrace};
 pub use self::job::{Job, Message, quick_failover};
-pub use self::kafka::{Kafka, header};
+pub use self::kafka::{Kafka, await_stored, header};
 pub use self::postgres::Postgres;
 pub use self::process::{Process, folder, free_port};
 pub use self::relay::{Relay, Weather};

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use rdkafka::producer::FutureRecord;
 
-use super::{Job, Message, RUNTIME};
+use super::{Job, Message, await_stored};
 
 pub struct Traffic {
     at_least: Sender<u64>,
@@ -41,7 +41,7 @@ impl Traffic {
                 }
                 let unchecked = if sent < goal { 120 * a_second as usize } else { 0 };
                 for delivery in deliveries.drain(..deliveries.len().saturating_sub(unchecked)) {
-                    assert!(RUNTIME.block_on(delivery).unwrap().unwrap().offset >= 0, "Kafka may not have the record");
+                    await_stored(delivery);
                 }
             }
             sent
