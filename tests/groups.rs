@@ -65,20 +65,15 @@ fn a_static_member_that_is_killed_gets_its_partitions_back_without_waiting_for_i
 #[test]
 fn a_static_member_that_is_killed_halfway_through_a_rebalance_leaves_no_partition_unread() {
     let job = Job::new(TABLE).with_partitions(2);
-    job.sql(
-        "CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql
-         AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN NULL; END';
-         CREATE TRIGGER gate AFTER INSERT ON t EXECUTE FUNCTION gate()",
-    );
     let (traffic, first) = (Traffic::numbers(&job), job.define([static_member("a")]).start());
     job.await_rows(1);
-    let gate = job.postgres.connect(&job.name);
-    gate.sql("SELECT pg_advisory_lock(1)");
+    let blocker = job.postgres.connect(&job.name);
+    blocker.sql("BEGIN; LOCK TABLE t IN SHARE MODE");
     job.await_blocked_backend();
     let other = job.twin().define([static_member("b")]).start();
     other.await_state("standby");
     drop(first);
-    gate.sql("SELECT pg_advisory_unlock(1)");
+    blocker.sql("COMMIT");
 
     let again = job.start();
     until("the two to share the work", || again.is("running") && other.is("running"));
