@@ -138,3 +138,10 @@ fn our_binary_form_of_a_value_is_what_postgresql_makes_of_its_text() {
         assert!(job.errors().iter().any(|error| error.contains(&words)), "{words}");
     }
 }
+
+/// Upserts send the same binary forms in arrays, which the server then casts.
+#[test]
+fn a_value_in_a_typed_array_is_what_postgresql_makes_of_its_text() {
+    let settings = json!({"batch": {"records": 2}, "sink": {"postgres": {"mode": "upsert"}}});
+    assert_stored_as_postgresql_reads(&nearly_plain_kinds(), 60, settings);
+}

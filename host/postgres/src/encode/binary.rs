@@ -7,6 +7,7 @@ use jiff::tz::Offset;
 
 use crate::catalog::Binary;
 
+pub(super) const NULL_LENGTH: [u8; 4] = (-1_i32).to_be_bytes();
 /// From 1970 to 2000.
 const EPOCH_SECONDS: i64 = 946_684_800;
 const DAY: i64 = 86_400_000_000;
@@ -46,6 +47,19 @@ impl Binary {
         }
         Some(())
     }
+}
+
+/// Appends what `write` does, behind its length.
+#[inline(always)]
+pub(super) fn field(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>) -> Option<()>) -> Option<()> {
+    let start = out.len();
+    out.extend_from_slice(&NULL_LENGTH);
+    let length = write(out).and_then(|()| i32::try_from(out.len() - start - 4).ok());
+    match length {
+        Some(length) => out[start..start + 4].copy_from_slice(&length.to_be_bytes()),
+        None => out.truncate(start),
+    }
+    length.map(drop)
 }
 
 /// In microseconds. The last two days of 9999 are out of jiff's range.

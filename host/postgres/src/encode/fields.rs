@@ -5,9 +5,11 @@ use std::collections::HashMap;
 use headrace_core::{Cause, Datum, Format, Record, json};
 
 use super::value::{Value, object};
+use super::{Ignored, MAX_UNKNOWN_NAMES};
 use crate::PostgresSettings;
+use crate::evolve::NewColumns;
 use crate::name::loosely;
-use crate::settings::{KeyFrom, Origin};
+use crate::settings::{KeyFrom, Origin, UnknownFields};
 use crate::target::Target;
 
 /// Bounds what is remembered of names that never repeat.
@@ -56,7 +58,29 @@ impl<'a, 't> Slots<'a, 't> {
         }
     }
 
-    pub fn unknown(&self) -> impl Iterator<Item = (&str, Value<'a>)> {
+    /// Does what `unknown_fields` says with the fields that no column takes.
+    #[inline]
+    pub fn handle_unknown(
+        &self,
+        settings: &PostgresSettings,
+        wanted: &mut NewColumns,
+        ignored: &mut Ignored,
+    ) -> Result<(), Cause> {
+        let (table, Some((first, _))) = (&self.target.table, self.unknown().next()) else { return Ok(()) };
+        match settings.unknown_fields {
+            UnknownFields::Reject => {
+                return Err(
+                    Cause::new(format!("table {} has no column for one of its fields", table.name)).quoting(first)
+                );
+            }
+            UnknownFields::AddColumn => wanted.admit(self.unknown(), table.columns.len(), settings)?,
+            UnknownFields::Ignore if self.target.keeps_whole_value() => {}
+            UnknownFields::Ignore => self.unknown().for_each(|(name, _)| count(ignored, name)),
+        }
+        Ok(())
+    }
+
+    fn unknown(&self) -> impl Iterator<Item = (&str, Value<'a>)> {
         let mut start = 0;
         self.unknown
             .iter()
@@ -175,5 +199,14 @@ impl<'a, 't> Slots<'a, 't> {
             };
         }
         Ok(())
+    }
+}
+
+fn count(counts: &mut Ignored, name: &str) {
+    let (name, is_full) = (&name[..name.floor_char_boundary(100)], counts.len() >= MAX_UNKNOWN_NAMES);
+    match counts.get_mut(name) {
+        Some(count) => *count += 1,
+        None if is_full => counts.values_mut().take(1).for_each(|count| *count += 1),
+        None => _ = counts.insert(name.into(), 1),
     }
 }

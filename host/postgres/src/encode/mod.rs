@@ -1,5 +1,6 @@
 //! Turns records into rows of text, once, so that a write can be repeated around bad ones at little cost.
 
+mod array;
 mod binary;
 mod fields;
 mod number;
@@ -19,7 +20,6 @@ pub(crate) use self::tuples::Tuples;
 pub(crate) use self::value::{Value, object};
 use crate::PostgresSettings;
 use crate::evolve::NewColumns;
-use crate::settings::UnknownFields;
 use crate::target::Target;
 
 /// The most names of unknown fields that are told apart.
@@ -156,19 +156,7 @@ impl Rows {
                 target.table.columns[lacking].name
             )));
         }
-        match settings.unknown_fields {
-            UnknownFields::Reject => {
-                if let Some((name, _)) = slots.unknown().next() {
-                    return Err(Cause::new(format!("table {} has no column for one of its fields", target.table.name))
-                        .quoting(name));
-                }
-            }
-            UnknownFields::AddColumn => {
-                self.wanted[row.target].admit(slots.unknown(), target.table.columns.len(), settings)?
-            }
-            UnknownFields::Ignore if target.keeps_whole_value() => {}
-            UnknownFields::Ignore => slots.unknown().for_each(|(name, _)| count(&mut self.ignored[row.target], name)),
-        }
+        slots.handle_unknown(settings, &mut self.wanted[row.target], &mut self.ignored[row.target])?;
         if cells.iter().all(|&cell| cell == Cell::Missing) {
             return Err(Cause::new(format!("the record fills no column of table {}", target.table.name)));
         }
@@ -188,13 +176,4 @@ impl Rows {
 
 fn end_of(text: &str) -> u32 {
     text.len().try_into().expect("one write is less than 4 GiB of text")
-}
-
-fn count(counts: &mut Ignored, name: &str) {
-    let (name, is_full) = (&name[..name.floor_char_boundary(100)], counts.len() >= MAX_UNKNOWN_NAMES);
-    match counts.get_mut(name) {
-        Some(count) => *count += 1,
-        None if is_full => counts.values_mut().take(1).for_each(|count| *count += 1),
-        None => _ = counts.insert(name.into(), 1),
-    }
 }

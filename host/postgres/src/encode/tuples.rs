@@ -8,15 +8,13 @@ use bytes::Bytes;
 use headrace_core::{Record, Screened};
 use memchr::memchr;
 
+use super::binary::{NULL_LENGTH, field};
 use super::fields::Slots;
-use super::{Ignored, Reading, Routing, Rows, Speller, Value, count};
+use super::{Ignored, Reading, Routing, Rows, Speller, Value};
 use crate::PostgresSettings;
 use crate::catalog::{Binary, Column, Kind};
 use crate::evolve::NewColumns;
-use crate::settings::UnknownFields;
 use crate::target::Target;
-
-const NULL_LENGTH: [u8; 4] = (-1_i32).to_be_bytes();
 
 /// Of one batch.
 pub(crate) struct Tuples {
@@ -58,19 +56,6 @@ impl Filling {
             _ => Self::Never,
         }
     }
-}
-
-/// Appends what `write` does, behind its length.
-#[inline(always)]
-fn field(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>) -> Option<()>) -> Option<()> {
-    let start = out.len();
-    out.extend_from_slice(&NULL_LENGTH);
-    let length = write(out).and_then(|()| i32::try_from(out.len() - start - 4).ok());
-    match length {
-        Some(length) => out[start..start + 4].copy_from_slice(&length.to_be_bytes()),
-        None => out.truncate(start),
-    }
-    length.map(drop)
 }
 
 struct Packer<'a, 't> {
@@ -176,16 +161,8 @@ impl<'t> Packer<'_, 't> {
                 Some(_) => field(bytes, |out| binary.write(spelled, out))?,
             }
         }
-        match settings.unknown_fields {
-            _ if slots.unknown().next().is_none() => {}
-            UnknownFields::Reject => return None,
-            UnknownFields::AddColumn => {
-                let mut wanted = NewColumns::default();
-                wanted.admit(slots.unknown(), columns.len(), settings).ok().filter(|()| wanted.is_empty())?;
-            }
-            UnknownFields::Ignore if target.keeps_whole_value() => {}
-            UnknownFields::Ignore => slots.unknown().for_each(|(name, _)| count(&mut self.ignored, name)),
-        }
+        let mut wanted = NewColumns::default();
+        slots.handle_unknown(settings, &mut wanted, &mut self.ignored).ok().filter(|()| wanted.is_empty())?;
         self.ends.push((index, bytes.len()));
         Some(())
     }

@@ -53,10 +53,13 @@ impl<'a> Writer<'a> {
             if count == 0 {
                 continue;
             }
-            parameters.push((Box::new(cells().map(|cell| self.rows.text(cell)).collect::<Vec<_>>()), Type::TEXT_ARRAY));
+            let texts = || cells().map(|cell| self.rows.text(cell));
+            let is_zoned = cells().any(|cell| cell.reading() == Some(Reading::Zoned));
+            let typed = column.r#type.binary.filter(|_| !is_zoned).and_then(|binary| binary.array(texts()));
+            parameters.push(typed.unwrap_or_else(|| (Box::new(Vec::from_iter(texts())), Type::TEXT_ARRAY)));
             inputs.push(format!("t{at}"));
             let mut value = format!("t{at}");
-            if cells().any(|cell| cell.reading() == Some(Reading::Zoned)) {
+            if is_zoned {
                 // A time with no zone reads the same either way, and must not move if it lies in a gap of summer time.
                 value = format!(
                     "(CASE {value}::timestamptz WHEN {value}::timestamp::timestamptz THEN {value}::timestamp \
