@@ -183,7 +183,7 @@ impl Batch {
         Self { passed: std::mem::take(&mut self.passed), ..rest }
     }
 
-    /// Rejects each source record of which the last stage has made, or passed on, a value that is not of its format.
+    /// Rejects each source record of which the last stage has read or made a value that is not of its format.
     pub(crate) fn check_values(&mut self, stage: Stage) {
         let (buffer, subject) = match stage {
             Stage::Transform => (self.buffers.len() - 1, "a transform made a value that"),

@@ -106,7 +106,6 @@ impl Datum<'_> {
     pub(crate) fn validate(self) -> Result<(), String> {
         match self.format {
             Format::Bytes => Ok(()),
-            Format::String if self.bytes.is_ascii() => Ok(()),
             Format::String => json::text(self.bytes).map(drop),
             Format::Json => json::validate(json::text(self.bytes)?),
         }

@@ -1,5 +1,7 @@
 //! Rewrites JSON in which logical types are counts and packed bytes, as Kafka Connect writes them.
 
+use std::cell::RefCell;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use headrace_core::schema::{Field, quote};
 use headrace_core::{Datum, Format, MAX_GROWTH, Schema, Type, json};
@@ -9,6 +11,11 @@ use crate::spell;
 
 /// The longest `bit` value that PostgreSQL declares.
 const MAX_BITS: u32 = 83_886_080;
+
+thread_local! {
+    /// Each struct uses the one that its address picks. Two that pick the same are only read more slowly.
+    static LAYOUTS: RefCell<[json::Layout; 31]> = RefCell::default();
+}
 
 /// Takes a record that a user has typed, for a preview or a test, as already decoded. None from Kafka is marked JSON.
 pub(crate) fn given_as_json(datum: Datum, out: &mut String) -> bool {
@@ -111,18 +118,19 @@ pub(crate) fn convert(schema: &Schema, json: &str, nulls: Nulls, out: &mut Strin
 }
 
 /// As in Connect, the schema decides which fields there are.
-fn structure(fields: &[Field], object: &str, nulls: Nulls, out: &mut String) -> Result<(), String> {
+fn structure<'a>(fields: &[Field], object: &'a str, nulls: Nulls, out: &mut String) -> Result<(), String> {
     let (mut values, mut next) = (vec![None; fields.len()], 0);
     // The length that the object would have with just the fields that came in their turn, and no space.
     let mut compact = "}".len();
-    json::fields(object, |name, json| {
+    let place = |name: &str, json: &'a str, _| {
         if fields.get(next).is_some_and(|field| field.name == name) {
             compact += r#","":"#.len() + name.len() + json.len();
             (values[next], next) = (Some(json), next + 1);
         } else if let Some(at) = (next..fields.len()).chain(0..next).find(|&at| fields[at].name == name) {
             (values[at], next) = (Some(json), at + 1);
         }
-    })?;
+    };
+    LAYOUTS.with_borrow_mut(|all| all[fields.as_ptr().addr() % all.len()].fields(object, place))?;
     if compact == object.len() && next == fields.len() {
         return amend(object, fields.iter().zip(values.into_iter().flatten()), nulls, out);
     }

@@ -2,8 +2,9 @@
 
 use crate::scan;
 
-/// The most that is remembered of the text before a value, and of an object.
+/// The most that is remembered of the text before a value, of a name, and of an object.
 const LEAD_WORDS: usize = 6;
+const MAX_NAME_BYTES: usize = 256;
 const MAX_FIELDS: usize = 2000;
 /// Learning costs more than scanning, so this many objects are only scanned after two that were mostly new.
 const REST: usize = 50;
@@ -93,7 +94,8 @@ impl Layout {
     #[inline(never)]
     fn learn(&mut self, text: &str, at: usize, name: usize, place: usize) -> Option<usize> {
         let json = text.as_bytes();
-        let (name, start) = scan::name(json, name).ok().filter(|_| place < MAX_FIELDS)?;
+        let (name, start) = scan::name(json, name).ok()?;
+        (place < MAX_FIELDS && name.end - name.start <= MAX_NAME_BYTES).then_some(())?;
         let (name, end) = (crate::unescaped(text, name).ok()?, scan::value(json, start, 1).ok()?);
         self.known.resize_with(self.known.len().max(place + 1), Field::default);
         let (field, lead) = (&mut self.known[place], &json[at..start]);

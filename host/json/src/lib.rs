@@ -29,17 +29,12 @@ pub fn validate(json: &str) -> Result<(), String> {
 /// The text that a valid JSON string, given with its quotes, stands for.
 #[inline]
 pub fn string(json: &str) -> Result<Cow<'_, str>, String> {
-    if has_escapes(json) {
+    // With no early exit the compiler checks many bytes at a time.
+    if json.bytes().fold(false, |found, byte| found | (byte == b'\\')) {
         serde_json::from_str(json).map(Cow::Owned).map_err(malformed)
     } else {
         Ok(inside(json).into())
     }
-}
-
-#[inline]
-fn has_escapes(json: &str) -> bool {
-    // With no early exit the compiler checks many bytes at a time.
-    json.bytes().fold(false, |found, byte| found | (byte == b'\\'))
 }
 
 /// The JSON of each element of an array.
