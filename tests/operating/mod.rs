@@ -1,5 +1,6 @@
 //! What an operator sees of a host, and the commands around it.
 
+mod crowd;
 mod following;
 mod monitoring;
 mod page;

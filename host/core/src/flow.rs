@@ -4,7 +4,7 @@
 //! whatever gathered during the last.
 
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use futures_util::{FutureExt, Stream, StreamExt, stream};
@@ -21,6 +21,13 @@ const MAX_LANES: usize = 4;
 const BATCHES_A_CORE: usize = 4;
 /// How long a lane is idle before it makes sure that the sink still has what it wrote.
 const AUDIT_EVERY: Duration = Duration::from_secs(15);
+/// Beyond so many busy flows for each core, a batch would only wait its turn, so they share the room of that many.
+const BUSY_FLOWS_A_CORE: usize = 2;
+/// Each keeps this part of its room, however many others are stuck.
+const LEAST_SHARE: usize = 8;
+
+/// Each flow of the host holds a reference while it has batches in flight.
+static BUSY: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
 
 /// Gives a batch that is ready to write, and perhaps a rest that must go through the same chain after it.
 type Preparing = AbortOnDropHandle<Result<(Batch, Option<Rest>), Fault>>;
@@ -32,6 +39,7 @@ struct Progress {
     in_flight: usize,
     /// How many of them are still to be transformed.
     preparing: usize,
+    busy: Option<Arc<()>>,
     fault: Option<Fault>,
 }
 
@@ -60,7 +68,13 @@ impl Flow {
             Lanes::UpTo(most) => most,
         };
         let (count, finishing) = (count.min(start.len()), CancellationToken::new());
-        let progress = watch::Sender::new(Progress { settled: start.clone(), in_flight: 0, preparing: 0, fault: None });
+        let progress = watch::Sender::new(Progress {
+            settled: start.clone(),
+            in_flight: 0,
+            preparing: 0,
+            busy: None,
+            fault: None,
+        });
         let (lanes, writers) = (0..count)
             .map(|lane| {
                 let settled = start.clone().into_iter().skip(lane).step_by(count).collect();
@@ -85,10 +99,15 @@ impl Flow {
     /// Waits up to `patience` until another batch may be submitted.
     pub async fn has_room(&self, patience: Duration) -> Result<bool, Fault> {
         // Each lane fills one write while it makes another.
-        let capacity = 2 * self.lanes.len().min(MAX_LANES) * self.pipeline.limits.bytes.0;
+        let limits = self.pipeline.limits;
+        let whole = 2 * self.lanes.len().min(MAX_LANES) * limits.bytes.0;
+        // A lane that lingers would wait in vain for a write that has no room to fill.
+        let busy = if limits.linger.0.is_zero() { Arc::strong_count(&BUSY) - 1 } else { 1 };
+        let capacity = whole / busy.div_ceil(BUSY_FLOWS_A_CORE * *CORES).clamp(1, LEAST_SHARE);
         let mut progress = self.progress.subscribe();
         let room = progress.wait_for(|progress| {
-            progress.fault.is_some() || (progress.in_flight < capacity && progress.preparing < BATCHES_A_CORE * *CORES)
+            progress.fault.is_some()
+                || (progress.in_flight < capacity.max(1) && progress.preparing < BATCHES_A_CORE * *CORES)
         });
         match timeout(patience, room).await {
             Ok(Ok(progress)) => progress.fault.clone().map_or(Ok(true), Err),
@@ -126,6 +145,7 @@ fn prepare(pipeline: Arc<Pipeline>, progress: watch::Sender<Progress>, chain: Ar
     progress.send_modify(|progress| {
         progress.in_flight += before;
         progress.preparing += 1;
+        progress.busy.get_or_insert_with(|| BUSY.clone());
     });
     AbortOnDropHandle::new(tokio::spawn(async move {
         let (batch, rest) = pipeline.clone().prepare(chain.clone(), batch).await?;
@@ -194,6 +214,9 @@ async fn write(
         let moved = |settled: &Positions| progress.send_modify(|progress| progress.settled.extend(settled.clone()));
         pipeline.deliver(&gathered, &mut delivery, moved).await?;
         drop(gathered);
-        progress.send_modify(|progress| progress.in_flight -= total);
+        progress.send_modify(|progress| {
+            progress.in_flight -= total;
+            progress.busy.take_if(|_| progress.in_flight == 0);
+        });
     }
 }

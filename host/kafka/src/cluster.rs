@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 
 use headrace_core::{Fault, Offset, Partition, Positions};
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier};
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 
 use crate::KafkaSettings;
 use crate::client::{Context, classify, code_of, list, offset_of, partition_of};
 use crate::describe::{self, Group};
+use crate::line::{Client, Line};
 use crate::login::Login;
 
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(10);
@@ -28,7 +29,7 @@ pub(crate) struct Commit {
 /// Knows the group's name, and never joins it.
 #[derive(Clone)]
 pub(crate) struct Cluster {
-    client: Arc<BaseConsumer<Context>>,
+    pub line: Arc<Line>,
     settings: Arc<KafkaSettings>,
     pub group: String,
     pub login: Arc<Login>,
@@ -36,19 +37,13 @@ pub(crate) struct Cluster {
 
 impl Cluster {
     pub fn new(connector: &str, settings: &KafkaSettings) -> Result<Self, Fault> {
-        let (group, mut config) = (settings.group(connector), settings.consumer());
-        if settings.topic_pattern.is_some() || !settings.topics.is_empty() {
-            config.set("group.id", &group);
-        }
-        let client = config.create_with_context(Context::new(connector));
-        let client = client.map_err(|error| Fault::setting("source.kafka.properties", error.to_string()))?;
-        let login = Arc::new(Login::new(settings)?);
-        Ok(Self { client: Arc::new(client), settings: Arc::new(settings.clone()), group, login })
+        let (group, settings) = (settings.group(connector), Arc::new(settings.clone()));
+        let (line, login) = (Arc::new(Line::new(connector, settings.clone())?), Arc::new(Login::new(&settings)?));
+        Ok(Self { line, settings, group, login })
     }
 
-    /// It hears the complaints of the admin clients too.
     pub fn context(&self) -> &Context {
-        self.client.context()
+        &self.line.context
     }
 
     pub async fn admin(&self) -> Result<(AdminClient<Context>, AdminOptions), Fault> {
@@ -90,12 +85,21 @@ impl Cluster {
         self.partitions(Some(vec![topic.into()]), |_| true).await
     }
 
-    pub async fn ask<T: Send + 'static>(
+    async fn ask<T: Send + 'static>(
         &self,
         what: &'static str,
-        question: impl Fn(&BaseConsumer<Context>) -> KafkaResult<T> + Send + 'static,
+        question: impl Fn(&Client) -> KafkaResult<T> + Send + 'static,
     ) -> Result<T, Fault> {
-        let client = self.client.clone();
+        self.ask_through(self.line.any(), what, question).await
+    }
+
+    pub async fn ask_through<T: Send + 'static>(
+        &self,
+        client: Arc<Client>,
+        what: &'static str,
+        question: impl Fn(&Client) -> KafkaResult<T> + Send + 'static,
+    ) -> Result<T, Fault> {
+        let line = self.line.clone();
         self.login.admit(client.client()).await?;
         let asking = tokio::task::spawn_blocking(move || {
             let deadline = Instant::now() + TIMEOUT;
@@ -107,7 +111,7 @@ impl Cluster {
             // Log lines and errors queue up until polled for, and they tell why a question failed.
             let patience = Duration::from_millis(if answer.is_ok() { 0 } else { 50 });
             while client.poll(patience).is_some() {}
-            answer.map_err(|error| client.context().fault(what, &error))
+            answer.inspect_err(|_| line.distrust(&client)).map_err(|error| client.context().fault(what, &error))
         });
         asking.await?
     }
@@ -168,7 +172,7 @@ impl Cluster {
 
     pub async fn commits(&self, partitions: &[Partition]) -> Result<BTreeMap<Partition, Commit>, Fault> {
         let partitions = partitions.to_vec();
-        self.ask("read the group's offsets", move |client| {
+        self.ask_through(self.line.own()?, "read the group's offsets", move |client| {
             let mut commits = BTreeMap::new();
             if !partitions.is_empty() {
                 let asked = list(partitions.iter().map(|partition| (partition, rdkafka::Offset::Invalid)))?;

@@ -4,8 +4,10 @@
 
 mod client;
 mod cluster;
+mod crowd;
 mod dead_letters;
 mod describe;
+mod line;
 mod login;
 mod member;
 mod offsets;

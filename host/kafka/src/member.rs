@@ -52,6 +52,7 @@ pub(crate) struct Member<'c> {
     login: Arc<Login>,
     /// When the consumer was last given a token, and for how long that will do.
     admitted: (Instant, Duration),
+    has_fetched: bool,
 }
 
 impl<'c> Member<'c> {
@@ -70,6 +71,7 @@ impl<'c> Member<'c> {
             stop,
             login,
             admitted: (Instant::now(), Duration::ZERO),
+            has_fetched: false,
         }
     }
 
@@ -124,7 +126,7 @@ impl<'c> Member<'c> {
     }
 
     /// Sleeps until there may be something to do.
-    pub fn doze(&self) {
+    pub fn doze(&self, thrift: u32) {
         let (mut topics, login_lasts) =
             (self.topics.clone(), self.admitted.1.saturating_sub(self.admitted.0.elapsed()));
         Handle::current().block_on(async {
@@ -132,7 +134,7 @@ impl<'c> Member<'c> {
                 () = self.consumer.context().news.notified() => {}
                 () = self.stop.cancelled() => {}
                 _ = topics.changed() => {}
-                () = tokio::time::sleep(DOZE.min(login_lasts)) => {}
+                () = tokio::time::sleep(login_lasts.min(DOZE * thrift)) => {}
             }
         });
     }
@@ -195,9 +197,15 @@ impl<'c> Member<'c> {
                 {
                     self.poll(TICK / 10)?;
                 }
-                sought => return sought.map_err(self.fault("seek")).map_err(Interruption::Broken),
+                sought => break sought.map_err(self.fault("seek")).map_err(Interruption::Broken)?,
             }
         }
+        // With no fetch under way, librdkafka's threads notice a resumption only after a second, or for a request.
+        if !std::mem::replace(&mut self.has_fetched, true) {
+            let ends = list(positions.keys().map(|partition| (partition, Offset::End)));
+            _ = ends.and_then(|ends| self.consumer.offsets_for_times(ends, TIMEOUT));
+        }
+        Ok(())
     }
 
     /// With `marks`, the commits say that the sink's ledger is the truth about them.

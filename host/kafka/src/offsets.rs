@@ -10,6 +10,7 @@ use rdkafka::error::RDKafkaErrorCode;
 use crate::KafkaSource;
 use crate::client::classify;
 use crate::cluster::topics_of;
+use crate::line::Client;
 use crate::member::offsets;
 use crate::resume::{choose, undecided};
 
@@ -126,7 +127,8 @@ impl KafkaSource {
         }
         // A commit with no mark overrules the ledger, so the reset holds even if the rest of it is cut short.
         let committed = positions.clone();
-        cluster.ask("commit offsets", move |client| client.commit(&offsets(&committed)?, CommitMode::Sync)).await?;
+        let commit = move |client: &Client| client.commit(&offsets(&committed)?, CommitMode::Sync);
+        cluster.ask_through(cluster.line.own()?, "commit offsets", commit).await?;
         let Some(ledger) = keeper.and_then(Sink::ledger) else { return Ok(()) };
         let token = Token::random();
         ledger.claim(&partitions, token).await?;

@@ -193,6 +193,11 @@ impl KafkaSettings {
         self.properties.get(name).map(ExposeSecret::expose_secret)
     }
 
+    pub(crate) fn connects_as(&self, other: &Self) -> bool {
+        let mut names = self.properties.keys().chain(other.properties.keys());
+        self.brokers == other.brokers && names.all(|name| self.property(name) == other.property(name))
+    }
+
     /// `defaults`, and the user's properties over them.
     pub(crate) fn client(&self, defaults: &[(&str, &str)]) -> ClientConfig {
         let mut config = ClientConfig::new();
@@ -217,6 +222,10 @@ impl KafkaSettings {
     }
 
     pub(crate) fn consumer(&self) -> ClientConfig {
+        let thrift = self.thrift();
+        // A small prefetch, topped up promptly, is as fast as a large one.
+        let [records, kilobytes] = [20_000, 8192].map(|most| (most / thrift.min(4)).to_string());
+        let [fetch_wait, heartbeat] = [250 * thrift, 1000 * thrift.min(3)].map(|wait| wait.to_string());
         let mut defaults = vec![
             ("enable.auto.commit", "false"),
             ("enable.auto.offset.store", "false"),
@@ -224,11 +233,10 @@ impl KafkaSettings {
             // Every position is given explicitly, so a reset could only skip or repeat records in silence.
             ("auto.offset.reset", "error"),
             ("isolation.level", "read_committed"),
-            // A small prefetch, topped up promptly, is as fast as a large one.
-            ("queued.min.messages", "20000"),
-            ("queued.max.messages.kbytes", "8192"),
+            ("queued.min.messages", &records),
+            ("queued.max.messages.kbytes", &kilobytes),
             ("fetch.queue.backoff.ms", "5"),
-            ("fetch.wait.max.ms", "250"),
+            ("fetch.wait.max.ms", &fetch_wait),
         ];
         if self.property("message.max.bytes").is_none() {
             defaults.push(("fetch.max.bytes", "1048576"));
@@ -238,8 +246,10 @@ impl KafkaSettings {
         }
         // Under KIP-848 the broker decides these.
         if self.property("group.protocol") != Some("consumer") {
-            defaults
-                .extend([("partition.assignment.strategy", "cooperative-sticky"), ("heartbeat.interval.ms", "1000")]);
+            defaults.extend([
+                ("partition.assignment.strategy", "cooperative-sticky"),
+                ("heartbeat.interval.ms", &heartbeat),
+            ]);
         }
         self.client(&defaults)
     }

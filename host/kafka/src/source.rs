@@ -11,6 +11,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::cluster::{Cluster, TopicIds, topics_of};
+use crate::crowd::Seat;
 use crate::dead_letters::ReceiptTopic;
 use crate::resume::LOST;
 use crate::settings::CLIENT_ID;
@@ -172,6 +173,7 @@ impl KafkaSource {
         LOST.with_label_values(&[&self.connector]);
         let mut reporter = status.reporter(retry);
         let mut tasks = tokio::task::JoinSet::new();
+        let _seats = Vec::from_iter(self.settled.borrow().iter().map(|_| Seat::take()));
         let work = async {
             while let Err(fault) = self.make_ready(pipeline.sink.as_ref(), extent).await {
                 tokio::time::sleep(reporter.fault(fault)).await;

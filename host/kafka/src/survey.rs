@@ -72,10 +72,16 @@ impl KafkaSource {
         let mut unowned_since = None;
         loop {
             sleep(LAG_EVERY.min(topics_every)).await;
-            let lists = listed.is_none_or(|at| at.elapsed() >= topics_every);
+            let awaits_topics =
+                refresh.is_some() || self.settings.topic_pattern.is_some() || self.missing(&partitions).is_some();
+            let thrift = if awaits_topics { 1 } else { self.settings.thrift().min(3) };
+            let lists = listed.is_none_or(|at| at.elapsed() >= topics_every * thrift);
             // While the tasks wait at the end of their partitions, there is no lag to measure.
             let is_quiet =
                 !self.has_read.swap(false, Ordering::Relaxed) && lag.is_zero && status.state() < State::Retrying;
+            if is_quiet {
+                self.cluster.line.rest();
+            }
             if is_quiet && !lists && self.settings.property("group.instance.id").is_none() {
                 continue;
             }

@@ -107,7 +107,7 @@ impl Task {
             self.publish(Some(&Positions::new()));
             loop {
                 member.poll(Duration::ZERO)?;
-                member.doze();
+                member.doze(self.source.settings.thrift());
             }
         }
         let source = &self.source;
@@ -160,7 +160,7 @@ impl Task {
         let (started, mut heard, mut is_idle) = (Instant::now(), BTreeMap::new(), false);
         loop {
             if is_idle {
-                member.doze();
+                member.doze(self.source.settings.thrift());
             }
             member.poll(Duration::ZERO)?;
             let mut was_empty = false;
