@@ -112,7 +112,10 @@ enum Command {
         markdown: bool,
     },
     /// Print completions for a shell
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell that will load them
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Subcommand)]
@@ -121,6 +124,7 @@ enum PluginCommand {
     New {
         /// The folder to make
         name: PathBuf,
+        /// The language to write it in
         #[arg(long, ignore_case = true)]
         lang: headrace_toolchain::Language,
         /// Start a sink, and not a transform
@@ -129,6 +133,7 @@ enum PluginCommand {
     },
     /// Build the plugin in a folder to plugin.wasm in that folder
     Build {
+        /// A folder that `plugin new` made
         #[arg(default_value = ".")]
         dir: PathBuf,
     },

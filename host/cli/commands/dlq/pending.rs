@@ -15,25 +15,24 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::connector::Stores;
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Filters")]
 pub struct Filter {
     /// Only those whose error holds this text, in any letter case
-    #[arg(long, value_name = "TEXT")]
+    #[arg(long, help_heading = "Filters", value_name = "TEXT")]
     cause: Option<String>,
     /// Only those that failed at this stage
-    #[arg(long, ignore_case = true, value_parser = PossibleValuesParser::new(Stage::ALL.map(Stage::name)))]
+    #[arg(long, help_heading = "Filters", ignore_case = true, value_parser = PossibleValuesParser::new(Stage::ALL.map(Stage::name)))]
     stage: Option<String>,
     /// Only those from this topic
-    #[arg(long)]
+    #[arg(long, help_heading = "Filters")]
     topic: Option<String>,
     /// Only those from this partition
-    #[arg(long, value_name = "N")]
+    #[arg(long, help_heading = "Filters", value_name = "N")]
     partition: Option<i32>,
     /// Only those from these offsets: 7, 7-20 or 7-
-    #[arg(long, value_name = "RANGE", value_parser = range)]
+    #[arg(long, help_heading = "Filters", value_name = "RANGE", value_parser = range)]
     offset: Option<RangeInclusive<i64>>,
     /// Only the oldest N of those
-    #[arg(long, value_name = "N")]
+    #[arg(long, help_heading = "Filters", value_name = "N")]
     limit: Option<NonZeroUsize>,
 }
 
