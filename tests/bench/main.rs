@@ -27,7 +27,7 @@ struct Options {
     #[arg(value_parser = PossibleValuesParser::new(work::all(0).iter().map(|work| work.name)))]
     work: Vec<String>,
     /// The backlog of `insert`, in proportion to which the others are
-    #[arg(long, default_value_t = 2_000_000, value_parser = clap::value_parser!(i64).range(100_000..))]
+    #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(i64).range(100_000..))]
     records: i64,
     /// How often the contenders take turns; the median is shown
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]

@@ -97,7 +97,7 @@ pub fn all(records: i64) -> Vec<Work> {
         },
         Work { partitions: 1, ..alone("1-partition") },
         Work { partitions: 100, ..alone("100-partitions") },
-        Work { connectors: 50, partitions: 2, ..alone("50-connectors") },
+        Work { connectors: 50, partitions: 2, records: 5 * records, ..alone("50-connectors") },
         Work { alter: indexes, records: records / 2, ..like("3-indexes") },
         Work { is_distant: true, records: records / 2, ..beside_connect("20-ms-away") },
         Work { records: 10 * records, ..alone("tenfold") },
