@@ -127,9 +127,12 @@ impl<'a> Writer<'a> {
         let mut puts: Vec<_> = puts.into_iter().flatten().collect();
         // Hosts that lock rows in one order seldom deadlock.
         if !self.target.is_ordered && !self.target.table.columns.iter().any(Column::is_numbered_by_sequence) {
-            let key = |cells: &[Cell], column: usize| self.rows.text(cells[column]).map(|text| (text.len(), text));
-            let columns = || self.target.key.iter();
-            puts.sort_by(|a, b| columns().map(|&at| key(&a.cells, at)).cmp(columns().map(|&at| key(&b.cells, at))));
+            puts.sort_by_cached_key(|put| {
+                let texts = self.target.key.iter().map(|&at| self.rows.text(put.cells[at]));
+                let mut parts = texts.map(|text| text.map(|text| (text.len(), text)));
+                // So a key of one column allocates nothing.
+                (parts.next(), Vec::from_iter(parts))
+            });
         }
         Segment { deletes, puts, hidden }
     }
