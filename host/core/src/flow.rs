@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::pipeline::{CORES, Delivery};
+use crate::settings::BatchLimits;
 use crate::{Batch, Chain, Fault, Lanes, Partition, Patience, Pipeline, Positions, Reporter, Token};
 
 const MAX_LANES: usize = 4;
@@ -98,18 +99,12 @@ impl Flow {
 
     /// Waits up to `patience` until another batch may be submitted.
     pub async fn has_room(&self, patience: Duration) -> Result<bool, Fault> {
-        // Each lane fills one write while it makes another.
-        let limits = self.pipeline.limits;
-        let whole = 2 * self.lanes.len().min(MAX_LANES) * limits.bytes.0;
-        // A lane that lingers would wait in vain for a write that has no room to fill.
-        let busy = if limits.linger.0.is_zero() { Arc::strong_count(&BUSY) - 1 } else { 1 };
-        let capacity = whole / busy.div_ceil(BUSY_FLOWS_A_CORE * *CORES).clamp(1, LEAST_SHARE);
+        let capacity = room(self.pipeline.limits, self.lanes.len(), Arc::strong_count(&BUSY) - 1, *CORES);
         let mut progress = self.progress.subscribe();
-        let room = progress.wait_for(|progress| {
-            progress.fault.is_some()
-                || (progress.in_flight < capacity.max(1) && progress.preparing < BATCHES_A_CORE * *CORES)
+        let has_room = progress.wait_for(|progress| {
+            progress.fault.is_some() || (progress.in_flight < capacity && progress.preparing < BATCHES_A_CORE * *CORES)
         });
-        match timeout(patience, room).await {
+        match timeout(patience, has_room).await {
             Ok(Ok(progress)) => progress.fault.clone().map_or(Ok(true), Err),
             _ => Ok(false),
         }
@@ -132,6 +127,15 @@ impl Flow {
         _ = timeout(patience, futures_util::future::join_all(&mut self.writers)).await;
         (self.settled(), self.progress.borrow().fault.clone())
     }
+}
+
+/// The weight that a flow may have in flight, while `busy` flows of the host have some.
+fn room(limits: BatchLimits, lanes: usize, busy: usize, cores: usize) -> usize {
+    // Each lane fills one write while it makes another.
+    let whole = 2 * lanes.min(MAX_LANES) * limits.bytes.0;
+    // A lane that lingers would wait in vain for a write that has no room to fill.
+    let shares = if limits.linger.0.is_zero() { busy.div_ceil(BUSY_FLOWS_A_CORE * cores) } else { 1 };
+    (whole / shares.clamp(1, LEAST_SHARE)).max(1)
 }
 
 /// A batch's share of one write, in bytes, by whichever limit it comes closer to.
@@ -218,5 +222,21 @@ async fn write(
             progress.in_flight -= total;
             progress.busy.take_if(|_| progress.in_flight == 0);
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::settings::{Period, Size};
+
+    #[test]
+    fn busy_flows_share_their_room_down_to_an_eighth_unless_they_linger() {
+        let limits = BatchLimits { bytes: Size(600), ..BatchLimits::default() };
+        let on_two_cores = [0, 1, 4, 5, 12, 32, 1000].map(|busy| room(limits, 2, busy, 2));
+        assert_eq!(on_two_cores, [2400, 2400, 2400, 1200, 800, 300, 300]);
+        assert_eq!(room(limits, 2, 32, 16), 2400);
+        assert_eq!(room(BatchLimits { linger: Period::seconds(1), ..limits }, 2, 1000, 2), 2400);
+        assert_eq!(room(BatchLimits { bytes: Size(1), ..limits }, 1, 1000, 2), 1);
     }
 }
