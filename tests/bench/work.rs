@@ -80,7 +80,7 @@ pub fn all(records: i64) -> Vec<Work> {
         Work { contenders: &[Connect, Headrace, Floor], ..like("insert") },
         Work { encoding: Encoding::Envelope, ..alone("envelope") },
         Work { is_masked: true, ..beside_connect("mask") },
-        Work { story: Story::Updates, alter: key, records: records / 2, ..beside_connect("upsert") },
+        Work { story: Story::Updates, alter: key, records: 2 * records, ..beside_connect("upsert") },
         Work { story: Story::Dirty, alter: "ALTER TABLE t ADD CHECK (items > 0)", ..alone("dirty") },
         Work { measure: Measure::Latency, ..beside_connect("latency") },
         Work { fields: data::wide(100), records: records / 10, ..like("100-columns") },
@@ -99,7 +99,7 @@ pub fn all(records: i64) -> Vec<Work> {
         Work { partitions: 100, ..alone("100-partitions") },
         Work { connectors: 50, partitions: 2, records: 5 * records, ..alone("50-connectors") },
         Work { alter: indexes, records: records / 2, ..like("3-indexes") },
-        Work { is_distant: true, records: records / 2, ..beside_connect("20-ms-away") },
+        Work { is_distant: true, ..beside_connect("20-ms-away") },
         Work { records: 10 * records, ..alone("tenfold") },
         Work { measure: Measure::Idle, connectors: 50, partitions: 2, records: 50, ..alone("idle") },
     ]
