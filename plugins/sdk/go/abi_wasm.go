@@ -35,6 +35,12 @@ func names(address unsafe.Pointer, length uint32) (all []string) {
 	return all
 }
 
+func sliceOf(record *Record) []Record {
+	at := len(kept)
+	kept = append(kept, *record)
+	return kept[at : at+1 : at+1]
+}
+
 // The host reads what a function returns after the call, so all of that stays reachable from here.
 var (
 	transform  function
@@ -79,7 +85,7 @@ func exportApply(
 		timestamps: view[int64](timestamps, timestampCount),
 		data:       view[byte](data, size),
 	}
-	output.fill(input, transform)
+	output.fill(&input, transform)
 	applied = [3]list{listOf(output.shapes), listOf(output.timestamps), listOf(output.data)}
 	return unsafe.Pointer(&applied)
 }

@@ -53,7 +53,7 @@ func unpackHeaders(packed cursor) (headers Headers) {
 	return headers
 }
 
-func (h Headers) pack() (packed []byte) {
+func (h Headers) appendPacked(packed []byte) []byte {
 	for _, header := range h {
 		name, length := valid(header.Name), int32(len(header.Value))
 		if header.Value == nil {

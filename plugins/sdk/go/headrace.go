@@ -10,7 +10,8 @@ import (
 	"strings"
 )
 
-type function = func(Record) ([]Record, error)
+// It takes a pointer, since copying a Record is slow in WebAssembly.
+type function = func(*Record) ([]Record, error)
 
 // configure makes the function to run from the connector's config.
 var configure = func(string) (function, error) {
@@ -23,7 +24,7 @@ func Transform(f func(Record) ([]Record, error)) {
 		if text != "{}" {
 			Log(Warn, "its config is not used; headrace.TransformWith would read it")
 		}
-		return f, nil
+		return func(record *Record) ([]Record, error) { return f(*record) }, nil
 	}
 }
 
@@ -33,7 +34,7 @@ func Transform(f func(Record) ([]Record, error)) {
 func TransformWith[C any](f func(Record, *C) ([]Record, error)) {
 	configure = func(text string) (function, error) {
 		config, err := readConfig[C](text)
-		return func(record Record) ([]Record, error) { return f(record, config) }, err
+		return func(record *Record) ([]Record, error) { return f(*record, config) }, err
 	}
 }
 

@@ -4,10 +4,10 @@ package headrace
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"math"
 	"time"
+	"unsafe"
 )
 
 const (
@@ -44,64 +44,118 @@ func (c *cursor) take(length int32) []byte {
 	return taken
 }
 
-// record takes the next record's bytes from data.
-func (input batch) record(index int, data *cursor) Record {
-	shape := input.shapes[7*index:]
-	record := Record{Topic: input.topics[shape[0]], Partition: shape[1], Offset: input.offsets[index]}
+// read sets every part of record, and takes its bytes from data.
+func (input *batch) read(index int, data *cursor, record *Record) {
+	shape := (*[7]int32)(input.shapes[7*index:])
+	record.Topic, record.Partition, record.Offset = input.topics[shape[0]], shape[1], input.offsets[index]
+	record.Timestamp = time.Time{}
 	if millis := input.timestamps[index]; millis != noTimestamp {
 		record.Timestamp = time.UnixMilli(millis).UTC()
 	}
-	record.Key, record.Value = Data{Format(shape[2]), data.take(shape[3])}, Data{Format(shape[4]), data.take(shape[5])}
-	record.Headers = unpackHeaders(data.take(shape[6]))
-	return record
+	record.Key.Format, record.Key.Bytes = Format(shape[2]), data.take(shape[3])
+	record.Value.Format, record.Value.Bytes = Format(shape[4]), data.take(shape[5])
+	record.Headers = nil
+	if shape[6] > 0 {
+		record.Headers = unpackHeaders(data.take(shape[6]))
+	}
 }
 
 // The function gets a copy of the data, which it may change or keep. The original tells what it has changed.
-func (out *results) fill(input batch, transform function) {
+func (out *results) fill(input *batch, transform function) {
 	*out = results{out.shapes[:0], out.timestamps[:0], out.data[:0]}
-	original, own := cursor(input.data), cursor(bytes.Clone(input.data))
-	for index := range input.offsets {
-		shape, record := input.shapes[7*index:], input.record(index, &own)
-		key, value := Data{record.Key.Format, original.take(shape[3])}, Data{record.Value.Format, original.take(shape[5])}
-		headers := original.take(shape[6])
+	at := position{original: input.data, own: bytes.Clone(input.data)}
+	for at.index < len(input.offsets) {
+		out.fillUntilPanic(input, &at, transform)
+	}
+}
 
-		records, err := call(transform, record)
-		if err != nil {
-			out.emitNothing(index, actionReject, valid(err.Error()))
+// kept holds the slices that Record.Keep has returned for the present record.
+var kept []Record
+
+// position is the next record of a batch, and the data from there on.
+type position struct {
+	index         int
+	original, own cursor
+}
+
+// One deferred call serves all the records up to a panic.
+func (out *results) fillUntilPanic(input *batch, at *position, transform function) {
+	defer func() {
+		if reason := recover(); reason != nil {
+			out.emitNothing(at.index, actionReject, valid(fmt.Sprintf("panic: %v", reason)))
+			at.index++
+		}
+	}()
+	record := new(Record)
+	for ; at.index < len(input.offsets); at.index++ {
+		input.read(at.index, &at.own, record)
+		shape := (*[7]int32)(input.shapes[7*at.index:])
+		key, value, headers := at.original.take(shape[3]), at.original.take(shape[5]), at.original.take(shape[6])
+
+		kept = kept[:0]
+		records, err := transform(record)
+		switch {
+		case err != nil:
+			out.emitNothing(at.index, actionReject, valid(err.Error()))
+			continue
+		case len(records) == 0:
+			out.emitNothing(at.index, actionDrop, "")
+		case lacksFormat(records):
+			out.emitNothing(at.index, actionReject, "a key or value has bytes and no format; make it with headrace.Bytes or headrace.Text")
 			continue
 		}
-		if len(records) == 0 {
-			out.emitNothing(index, actionDrop, "")
-		}
-		for _, result := range records {
-			out.shapes = append(out.shapes, int32(index), actionEmit, unchanged)
+		for index := range records {
+			result := &records[index]
+			described := out.next(at.index, actionEmit, millis(result.Timestamp))
 			if result.Topic != record.Topic {
-				out.shapes[len(out.shapes)-1] = out.add([]byte(valid(result.Topic)))
+				described[2] = out.add([]byte(valid(result.Topic)))
 			}
-			out.datum(key, result.Key)
-			out.datum(value, result.Value)
-			out.shapes = append(out.shapes, unchanged)
-			if packed := result.Headers.pack(); !bytes.Equal(packed, headers) {
-				out.shapes[len(out.shapes)-1] = out.add(packed)
+			if result.Key.Format != record.Key.Format || !sameBytes(result.Key.Bytes, key) {
+				described[3], described[4] = int32(result.Key.Format), out.add(result.Key.Bytes)
 			}
-			out.timestamps = append(out.timestamps, millis(result.Timestamp))
+			if result.Value.Format != record.Value.Format || !sameBytes(result.Value.Bytes, value) {
+				described[5], described[6] = int32(result.Value.Format), out.add(result.Value.Bytes)
+			}
+			if len(result.Headers) > 0 || len(headers) > 0 {
+				described[7] = out.addHeaders(result.Headers, headers)
+			}
 		}
 	}
 }
 
-func call(transform function, record Record) (records []Record, err error) {
-	defer func() {
-		if reason := recover(); reason != nil {
-			err = fmt.Errorf("panic: %v", reason)
-		}
-	}()
-	records, err = transform(record)
-	for _, result := range records {
-		if err == nil && (result.Key.IsNull() && len(result.Key.Bytes) > 0 || result.Value.IsNull() && len(result.Value.Bytes) > 0) {
-			err = errors.New("a key or value has bytes and no format; make it with headrace.Bytes or headrace.Text")
+func lacksFormat(records []Record) bool {
+	for index := range records {
+		key, value := &records[index].Key, &records[index].Value
+		if key.Format == FormatNull && len(key.Bytes) > 0 || value.Format == FormatNull && len(value.Bytes) > 0 {
+			return true
 		}
 	}
-	return records, err
+	return false
+}
+
+// sameBytes is bytes.Equal, which in WebAssembly takes one byte at a time. So does encoding/binary.
+func sameBytes(a, b []byte) bool {
+	if len(a) != len(b) {
+		return false
+	}
+	left, right, at := unsafe.Pointer(unsafe.SliceData(a)), unsafe.Pointer(unsafe.SliceData(b)), 0
+	for ; at+32 <= len(a); at += 32 {
+		x, y := (*[4]uint64)(unsafe.Add(left, at)), (*[4]uint64)(unsafe.Add(right, at))
+		if (x[0]^y[0])|(x[1]^y[1])|(x[2]^y[2])|(x[3]^y[3]) != 0 {
+			return false
+		}
+	}
+	for ; at+8 <= len(a); at += 8 {
+		if *(*uint64)(unsafe.Add(left, at)) != *(*uint64)(unsafe.Add(right, at)) {
+			return false
+		}
+	}
+	for ; at < len(a); at++ {
+		if a[at] != b[at] {
+			return false
+		}
+	}
+	return true
 }
 
 func millis(timestamp time.Time) int64 {
@@ -111,17 +165,26 @@ func millis(timestamp time.Time) int64 {
 	return timestamp.UnixMilli()
 }
 
-func (out *results) emitNothing(index int, action int32, reason string) {
-	out.shapes = append(out.shapes, int32(index), action, out.add([]byte(reason)), unchanged, 0, unchanged, 0, unchanged)
-	out.timestamps = append(out.timestamps, noTimestamp)
+// next adds a result that changes nothing, and returns its shape.
+func (out *results) next(index int, action int32, timestamp int64) *[8]int32 {
+	out.shapes = append(out.shapes, int32(index), action, unchanged, unchanged, 0, unchanged, 0, unchanged)
+	out.timestamps = append(out.timestamps, timestamp)
+	return (*[8]int32)(out.shapes[len(out.shapes)-8:])
 }
 
-func (out *results) datum(before, after Data) {
-	if before.Format == after.Format && bytes.Equal(before.Bytes, after.Bytes) {
-		out.shapes = append(out.shapes, unchanged, 0)
-	} else {
-		out.shapes = append(out.shapes, int32(after.Format), out.add(after.Bytes))
+func (out *results) emitNothing(index int, action int32, reason string) {
+	out.next(index, action, noTimestamp)[2] = out.add([]byte(reason))
+}
+
+// addHeaders returns their length, or unchanged if they are as they were before.
+func (out *results) addHeaders(headers Headers, before []byte) int32 {
+	start := len(out.data)
+	out.data = headers.appendPacked(out.data)
+	if sameBytes(out.data[start:], before) {
+		out.data = out.data[:start]
+		return unchanged
 	}
+	return int32(len(out.data) - start)
 }
 
 func (out *results) add(data []byte) int32 {

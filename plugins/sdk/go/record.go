@@ -1,12 +1,6 @@
 package headrace
 
-import (
-	"bytes"
-	"encoding/json"
-	"errors"
-	"io"
-	"time"
-)
+import "time"
 
 // Record is what a transform takes and returns.
 type Record struct {
@@ -22,6 +16,10 @@ type Record struct {
 	Value   Data
 	Headers Headers
 }
+
+// Keep returns a slice of this one record for a transform to return, and allocates nothing. The slice must not be used
+// after the transform has returned.
+func (r *Record) Keep() []Record { return sliceOf(r) }
 
 // Format says how the bytes of a key or value are to be read.
 type Format int32
@@ -59,25 +57,15 @@ func (d Data) JSON(into any) error {
 	if d.IsNull() {
 		return nil
 	}
-	decoder := json.NewDecoder(bytes.NewReader(d.Bytes))
-	decoder.UseNumber()
-	if err := decoder.Decode(into); err != nil {
-		return err
-	}
-	if _, err := decoder.Token(); err != io.EOF {
-		return errors.New("there is more after the JSON")
-	}
-	return nil
+	return readJSON(d.Bytes, into)
 }
 
 // SetJSON makes d the JSON of value.
 func (d *Data) SetJSON(value any) error {
-	var text bytes.Buffer
-	encoder := json.NewEncoder(&text)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(value); err != nil {
-		return err
+	// The new text is often about as long as the old. The limit is for the small parts of a large value that is split.
+	text, err := appendJSON(make([]byte, 0, min(len(d.Bytes), 448)+64), value, 0)
+	if err == nil {
+		*d = Data{FormatJSON, text}
 	}
-	*d = Data{FormatJSON, bytes.TrimSpace(text.Bytes())}
-	return nil
+	return err
 }

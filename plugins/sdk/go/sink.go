@@ -84,7 +84,8 @@ func (input batch) writeWith(write writer) (err error) {
 	}()
 	records, data := make([]Record, len(input.offsets)), cursor(bytes.Clone(input.data))
 	for index := range records {
-		records[index] = input.record(index, &data)
+		input.read(index, &data, &records[index])
 	}
+	kept = kept[:0]
 	return write(records)
 }
