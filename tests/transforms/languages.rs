@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 
+use super::fields::assert_fields_conform;
 use super::{succeed, with_toolchains};
 use crate::support::{assert_has, finish, folder, headrace, project, setting};
 
@@ -116,12 +117,18 @@ fn assert_conforms(plugin: &Path) {
     let refusal = if is_script { "TypeError" } else { "refuses it" };
     finish(headrace(&["test"]).arg(bare).env("PLUGIN", plugin)).expect(2, &[refusal, "label"]);
 
-    assert_numbers_survive(plugin);
+    assert_numbers_survive(plugin, "edit");
+}
+
+/// For an SDK in which `edit` sets one field in the text, and `rewrite` parses the whole value.
+fn assert_conforms_with_fields(plugin: &Path) {
+    assert_fields_conform(plugin);
+    assert_numbers_survive(plugin, "rewrite");
 }
 
 /// So many records, and one so large, also take an instance through its garbage collector and the
 /// growth of its memory.
-fn assert_numbers_survive(plugin: &Path) {
+fn assert_numbers_survive(plugin: &Path, key: &str) {
     let mut random = fastrand::Rng::with_seed(setting("SEED", 1));
     let mut number = || {
         let digits = |random: &mut fastrand::Rng, most| -> String {
@@ -151,7 +158,7 @@ fn assert_numbers_survive(plugin: &Path) {
         .collect();
     sent[20_000][0] = json!("x".repeat(10 << 20)).to_string();
     let line = |[a, b]: &[String; 2]| {
-        format!("{{\"key\": \"edit\", \"value\": {{\"a\": {a}, \"b\": {b}}}}}\n")
+        format!("{{\"key\": \"{key}\", \"value\": {{\"a\": {a}, \"b\": {b}}}}}\n")
     };
     let (shown, log) = preview(plugin, &sent.iter().map(line).collect::<String>());
     assert!(!log.contains("replacing an instance"), "{log}");
@@ -182,6 +189,7 @@ fn rust_conforms() {
 #[test]
 fn python_conforms_and_takes_no_forgotten_return_for_a_drop() {
     let plugin = conforming("python", "transform.py");
+    assert_conforms_with_fields(&plugin);
     assert_has(
         &error_of(&plugin, "forget"),
         &["return the record to keep it"],
@@ -190,9 +198,24 @@ fn python_conforms_and_takes_no_forgotten_return_for_a_drop() {
 }
 
 #[test]
+fn the_adapter_of_the_python_sdk_is_that_of_its_source() {
+    let committed = project("plugins/sdk/python/adapter/adapter.wasm");
+    let assembled = wat::parse_file(committed.with_extension("wat")).unwrap();
+    if std::env::var_os("ASSEMBLE").is_some() {
+        std::fs::write(&committed, &assembled).unwrap();
+    }
+    assert!(
+        std::fs::read(committed).unwrap() == assembled,
+        "adapter.wasm is out of date; run this test with ASSEMBLE=1"
+    );
+}
+
+#[test]
 fn typescript_conforms_and_takes_no_forgotten_return_for_a_drop() {
+    let plugin = conforming("ts", "transform.ts");
+    assert_conforms_with_fields(&plugin);
     assert_has(
-        &error_of(&conforming("ts", "transform.ts"), "forget"),
+        &error_of(&plugin, "forget"),
         &["return the record to keep it"],
     );
 }
@@ -205,6 +228,7 @@ fn a_module_for_the_javascript_sdk_conforms_as_a_script() {
     let [code, _] = succeed(strip_types.arg(project("plugins/conformance/ts/transform.ts")));
     std::fs::write(&module, code).unwrap();
     assert_conforms(&module);
+    assert_conforms_with_fields(&module);
     assert_has(
         &error_of(&module, "forget"),
         &["return the record to keep it"],
@@ -243,7 +267,7 @@ fn the_javascript_scaffold_works_and_a_wrong_import_fails_the_build() {
 
 #[test]
 fn go_conforms() {
-    conforming("go", "transform.go");
+    assert_conforms_with_fields(&conforming("go", "transform.go"));
 }
 
 #[test]

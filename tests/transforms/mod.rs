@@ -2,6 +2,7 @@
 
 mod commands;
 mod examples;
+mod fields;
 mod languages;
 mod sandbox;
 mod swap;

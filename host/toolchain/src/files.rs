@@ -86,16 +86,18 @@ pub fn sdk(language: Language) -> Vec<File> {
             files!("plugins/sdk/rust/src/" in "": "lib.rs", "data.rs", "headers.rs", "json.rs", "packed.rs", "record.rs", "sink.rs"),
         ],
         Language::Python => &[
-            files!("plugins/sdk/python/" in "": "headrace_plugin.py", "headrace_sink.py"),
+            files!("plugins/sdk/python/" in "": "headrace_plugin.py", "headrace_sink.py", "adapter/bytes.wit"),
             files!("plugins/sdk/python/headrace/" in "": "__init__.py", "_headers.py", "_json.py", "_record.py", "py.typed"),
-            files!("plugins/sdk/python/headrace/" in "": "_host.py", "_imports.py", "sink.py"),
+            files!("plugins/sdk/python/headrace/" in "": "_fields.py", "_host.py", "_imports.py", "_results.py", "sink.py"),
         ],
         Language::Js | Language::Ts => &[
             files!("plugins/sdk/js/" in "": "package.json", "bundle.config.js"),
             files!("plugins/sdk/js/" in "": "index.ts", "headers.ts", "host.ts", "json.ts", "packed.ts", "record.ts", "sink.ts"),
+            files!("plugins/sdk/js/" in "": "batch.ts", "column.ts", "fields.ts", "object.ts", "raw.ts", "results.ts"),
         ],
         Language::Go => &[
             files!("plugins/sdk/go/" in "": "go.mod", "headrace.go", "headers.go", "packed.go", "record.go"),
+            files!("plugins/sdk/go/" in "": "fields.go", "json_read.go", "json_scan.go", "json_write.go"),
             files!("plugins/sdk/go/" in "": "abi_wasm.go", "memory_wasm.go", "native.go", "sink.go", "sink_wasm.go"),
         ],
         Language::C => &[],

@@ -2,8 +2,11 @@
 
 use std::path::Path;
 
+use wit_component::{StringEncoding, embed_component_metadata};
+
 use crate::Kind;
-use crate::files::GENERATED;
+use crate::component::world;
+use crate::files::{GENERATED, write};
 use crate::tools::{cached, command, compile, require, run};
 
 const VERSION: &str = "0.25.1";
@@ -14,6 +17,20 @@ const PIP_INSTALL: [&str; 5] = [
     "--quiet",
     "--disable-pip-version-check",
 ];
+
+/// Exports the contract's interface for a transform. Its source says why.
+const ADAPTER: &[u8] = include_bytes!("../../../plugins/sdk/python/adapter/adapter.wasm");
+
+/// componentize-py links in each file below its path that is named as a native extension is. It
+/// fails if it finds this one twice, so the file is below only one entry, and only during a build.
+const ADAPTER_NAME: &str = "adapter.cpython-314-wasm32-wasi.so";
+
+fn write_adapter(path: &Path) -> anyhow::Result<()> {
+    let (contract, world) = world(Kind::Transform.world())?;
+    let mut library = ADAPTER.to_vec();
+    embed_component_metadata(&mut library, &contract, world, StringEncoding::UTF8)?;
+    write(path, library)
+}
 
 pub fn build(folder: &Path, kind: Kind, built: &Path) -> anyhow::Result<()> {
     let tool = cached(&format!("componentize-py-{VERSION}"), |home| {
@@ -62,23 +79,23 @@ pub fn build(folder: &Path, kind: Kind, built: &Path) -> anyhow::Result<()> {
         tool.join("bin/componentize-py"),
         &["--quiet", "-d", &contract],
     );
-    componentize.args([
-        "-w",
-        kind.world(),
-        "componentize",
-        if kind == Kind::Sink {
-            "headrace_sink"
-        } else {
-            "headrace_plugin"
-        },
-        "-p",
-        &sdk,
-        "-p",
-        ".",
-        "-p",
-        &packages,
-    ]);
-    compile(componentize.arg("-o").arg(built).env("RUST_BACKTRACE", "0"))?;
+    let adapter = folder.join(GENERATED).join(ADAPTER_NAME);
+    _ = std::fs::remove_file(&adapter);
+    match kind {
+        Kind::Transform => {
+            write_adapter(&adapter)?;
+            componentize.args(["-d", &format!("{sdk}/adapter/bytes.wit")]);
+            componentize.args(["-w", "headrace:python/bytes-plugin"]);
+            componentize.args(["componentize", "headrace_plugin"]);
+        }
+        Kind::Sink => {
+            componentize.args(["-w", kind.world(), "componentize", "headrace_sink"]);
+        }
+    }
+    componentize.args(["-p", &sdk, "-p", ".", "-p", &packages]);
+    let compiled = compile(componentize.arg("-o").arg(built).env("RUST_BACKTRACE", "0"));
+    _ = std::fs::remove_file(&adapter);
+    compiled?;
     // The SDK writes these while the plugin is imported, since what it prints then is not shown.
     let warnings = std::fs::read_to_string(folder.join(GENERATED).join("warnings.txt"))?;
     for warning in warnings.lines() {

@@ -1,4 +1,4 @@
-// Does what a record's key says, as cases.yaml expects.
+// Does what a record's key says, as cases.yaml and fields.yaml expect.
 package main
 
 import (
@@ -25,11 +25,11 @@ func transform(record headrace.Record, config *config) ([]headrace.Record, error
 	var err error
 	switch record.Key.String() {
 	case "edit":
-		var value map[string]any
-		if err = record.Value.JSON(&value); err == nil {
-			value["label"] = config.Label
-			err = record.Value.SetJSON(value)
-		}
+		err = record.Value.SetField("label", config.Label)
+	case "rewrite":
+		err = assign(&record.Value, "label", config.Label)
+	case "fields":
+		return followSteps(record)
 	case "drop":
 		return nil, nil
 	case "split":
@@ -58,6 +58,56 @@ func transform(record headrace.Record, config *config) ([]headrace.Record, error
 		fmt.Println("printed this")
 		headrace.Count("spoken", 2)
 	}
+	return record.Keep(), err
+}
+
+func assign(data *headrace.Data, name string, value any) error {
+	var object map[string]any
+	if err := data.JSON(&object); err != nil {
+		return err
+	}
+	object[name] = value
+	return data.SetJSON(object)
+}
+
+// followSteps does what the header `steps` lists. The key becomes a list of what each `get` found.
+func followSteps(record headrace.Record) ([]headrace.Record, error) {
+	var steps []struct {
+		Do, Name string
+		Value    any
+	}
+	err := headrace.Bytes(record.Headers.Get("steps")).JSON(&steps)
+	found := []any{}
+	for _, step := range steps {
+		switch step.Do {
+		case "get":
+			var value any
+			var isThere bool
+			if isThere, err = record.Value.Field(step.Name, &value); isThere {
+				found = append(found, []any{value})
+			} else {
+				found = append(found, []any{})
+			}
+		case "set":
+			err = record.Value.SetField(step.Name, step.Value)
+		case "remove":
+			err = record.Value.RemoveField(step.Name)
+		case "assign":
+			err = assign(&record.Value, step.Name, step.Value)
+		case "copy":
+			original := record
+			err = original.Value.SetField(step.Name, "must not land")
+		case "text":
+			record.Value.Format = headrace.FormatText
+		case "bytes":
+			record.Value.Format = headrace.FormatBytes
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	err = errors.Join(err, record.Key.SetJSON(found))
+	record.Key.Format = headrace.FormatText
 	return []headrace.Record{record}, err
 }
 

@@ -1,10 +1,10 @@
-"""Does what a record's key says, as cases.yaml expects."""
+"""Does what a record's key says, as cases.yaml and fields.yaml expect."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from headrace import Record, count, log
+from headrace import Record, count, dump_json, log, parse_json
 
 
 @dataclass
@@ -19,7 +19,11 @@ def configure(settings: dict[str, Any]) -> Config:
 def transform(record: Record, config: Config) -> Record | list[Record] | Iterator[Record]:
     match record.key:
         case "edit":
+            record.set_field("label", config.label)
+        case "rewrite":
             record.value["label"] = config.label
+        case "fields":
+            return follow_steps(record)
         case "drop":
             return []
         case "split":
@@ -48,6 +52,33 @@ def transform(record: Record, config: Config) -> Record | list[Record] | Iterato
             count("spoken", 2)
         case "forget":
             return None  # type: ignore[return-value]
+    return record
+
+
+def follow_steps(record: Record) -> Record:
+    """Do what the header `steps` lists. The key becomes a list of what each `get` found."""
+    found, missing = [], object()
+    for step in parse_json(record.headers["steps"] or ""):
+        match step["do"]:
+            case "get":
+                value = record.field(step["name"], missing)
+                found.append([] if value is missing else [value])
+            case "set":
+                record.set_field(step["name"], step["value"])
+            case "remove":
+                record.remove_field(step["name"])
+            case "assign":
+                record.value[step["name"]] = step["value"]
+            case "copy":
+                original, record = record, record.copy()
+                original.set_field(step["name"], "must not land")
+            case "text":
+                record.value = record.raw_value and record.raw_value.data.decode()
+            case "bytes":
+                record.value = record.raw_value and record.raw_value.data
+            case "raw":
+                record.value = record.raw_value
+    record.key = dump_json(found).decode()
     return record
 
 

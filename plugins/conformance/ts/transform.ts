@@ -1,6 +1,6 @@
-/** Does what a record's key says, as cases.yaml expects. */
+/** Does what a record's key says, as cases.yaml and fields.yaml expect. */
 
-import { count, type KafkaRecord, log } from "headrace";
+import { count, type KafkaRecord, log, parseJson, stringifyJson } from "headrace";
 
 interface Config {
   label: string;
@@ -14,8 +14,13 @@ export function configure({ label }: Partial<Config>): Config {
 export function transform(record: KafkaRecord, config: Config): KafkaRecord | Iterable<KafkaRecord> | undefined {
   switch (record.key) {
     case "edit":
+      record.setField("label", config.label);
+      break;
+    case "rewrite":
       record.value.label = config.label;
       break;
+    case "fields":
+      return followSteps(record);
     case "drop":
       return [];
     case "split":
@@ -50,6 +55,45 @@ export function transform(record: KafkaRecord, config: Config): KafkaRecord | It
     case "forget":
       return;
   }
+  return record;
+}
+
+/** Does what the header `steps` lists. The key becomes a list of what each `get` found. */
+function followSteps(first: KafkaRecord): KafkaRecord {
+  let record = first;
+  const found: unknown[][] = [];
+  for (const { do: action, name, value } of parseJson(record.headers.get("steps") ?? "")) {
+    switch (action) {
+      case "get":
+        found.push([record.field(name)].filter((field) => field !== undefined));
+        break;
+      case "set":
+        record.setField(name, value);
+        break;
+      case "remove":
+        record.removeField(name);
+        break;
+      case "assign":
+        Object.defineProperty(record.value, name, { value, configurable: true, enumerable: true, writable: true });
+        break;
+      case "copy": {
+        const original = record;
+        record = record.copy();
+        original.setField(name, "must not land");
+        break;
+      }
+      case "text":
+        record.value = record.rawValue && new TextDecoder().decode(record.rawValue.data);
+        break;
+      case "bytes":
+        record.value = record.rawValue?.data ?? null;
+        break;
+      case "raw":
+        record.value = record.rawValue;
+        break;
+    }
+  }
+  record.key = stringifyJson(found);
   return record;
 }
 

@@ -2,7 +2,7 @@
 
 import { decoder } from "../../sdk/js/headers.ts";
 import { Decimal } from "../../sdk/js/json.ts";
-import type { Raw } from "../../sdk/js/record.ts";
+import type { Raw } from "../../sdk/js/raw.ts";
 import { native } from "./native.ts";
 
 const check = JSON.parse;

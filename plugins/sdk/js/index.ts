@@ -15,5 +15,6 @@
 export { RecordHeaders } from "./headers.ts";
 export { count, type Level, log } from "./host.ts";
 export { Decimal, parseJson, stringifyJson } from "./json.ts";
-export { type Changes, type Format, KafkaRecord, Raw } from "./record.ts";
+export { type Format, Raw } from "./raw.ts";
+export { type Changes, KafkaRecord } from "./record.ts";
 export { BadRecord, Failure, NeedsOperator, Outage, type Reply, send } from "./sink.ts";

@@ -37,13 +37,16 @@ Object.defineProperty(BigInt.prototype, "toJSON", {
   writable: true,
 });
 
-/** Finds any number that a `number` would not print back, such as 1.50, 1e3, -0 or 0.0000001, and a few that it would. */
-const SUSPECT = /(?:^|[:,[])\s*(?:-0\b|-?(?:\d{16}|0\.0{6}|\d+\.\d*0\b|\d+(?:\.\d+)?[eE]|[\d.]{17}))/;
+/** Any number that a `number` would not print back, such as 1.50, 1e3, -0 or 0.0000001, and a few that it would. */
+const SUSPECT = /\s*(?=[-\d])(?:-0\b|-?(?:\d{16}|0\.0{6}|\d+\.\d*0\b|\d+(?:\.\d+)?[eE]|[\d.]{17}))/.source;
+// One pattern for both places would be slower.
+const SUSPECT_ALONE = /* @__PURE__ */ new RegExp(`^${SUSPECT}`);
+const SUSPECT_WITHIN = /* @__PURE__ */ new RegExp(`[:,[]${SUSPECT}`);
 
 /** For each object or array, the numbers in it that are exact as a `number` and are merely spelled otherwise. */
 const spellings = new WeakMap<object, Map<string, string>>();
 /** Writing is quicker with no spellings to look for. */
-let hasSpellings = false;
+export let hasSpellings = false;
 
 /** Spellings are remembered for one record. */
 export function forgetSpellings(): void {
@@ -73,7 +76,7 @@ function respell(this: object, key: string, value: unknown): unknown {
 /** Reads JSON. A number that a `number` cannot hold is a `bigint` if it is an integer, and else a {@link Decimal}. */
 // biome-ignore lint/suspicious/noExplicitAny: like JSON.parse, so that the caller can state the type
 export function parseJson(text: string): any {
-  return SUSPECT.test(text) ? exact.parse(text, revive) : JSON.parse(text);
+  return SUSPECT_WITHIN.test(text) || SUSPECT_ALONE.test(text) ? exact.parse(text, revive) : JSON.parse(text);
 }
 
 /** Writes JSON. A number that is still where {@link parseJson} put it keeps its spelling, as in 19.90. */

@@ -1,58 +1,42 @@
 /** The record that a transform takes and returns. */
 
+import { Column, JSON_FORMAT } from "./column.ts";
+import { cutField, getField, putField } from "./fields.ts";
 import { decoder, encoder, isBytes, RecordHeaders } from "./headers.ts";
 import { Decimal, parseJson, stringifyJson } from "./json.ts";
+import { BAD_NAME, type Fields, isPlainObject, NO_OBJECT, setOwn, TOMBSTONE } from "./object.ts";
+import { Raw } from "./raw.ts";
 
-export type Format = "bytes" | "text" | "json";
+/** A JSON object whose fields were changed in its text, which is known to be valid. */
+export class JsonText {
+  declare readonly text: string;
 
-/** A key or a value as bytes, and how they are to be read. */
-export class Raw {
-  readonly format: Format;
-  readonly data: Uint8Array;
-
-  constructor(format: Format, data: Uint8Array) {
-    this.format = format;
-    this.data = data;
+  constructor(text: string) {
+    this.text = text;
   }
-}
-
-/** A key or value that still lies in the host's batch, and costs nothing unless it is read. */
-export class InBatch {
-  readonly format: Format;
-  readonly batch: Uint8Array;
-  readonly start: number;
-  readonly end: number;
-
-  constructor(format: Format, batch: Uint8Array, start: number, end: number) {
-    this.format = format;
-    this.batch = batch;
-    this.start = start;
-    this.end = end;
-  }
-}
-
-export function raw(held: unknown): Raw | null {
-  if (held === null || held instanceof Raw) return held;
-  if (held instanceof InBatch) return new Raw(held.format, held.batch.slice(held.start, held.end));
-  if (isBytes(held)) return new Raw("bytes", held);
-  if (typeof held === "string") return new Raw("text", encoder.encode(held));
-  return new Raw("json", encoder.encode(stringifyJson(held)));
 }
 
 function read(held: unknown): unknown {
-  if (!(held instanceof InBatch || held instanceof Raw)) return held;
-  const data = held instanceof Raw ? held.data : held.batch.subarray(held.start, held.end);
-  if (held.format === "bytes") return data.slice();
-  return held.format === "text" ? decoder.decode(data) : parseJson(decoder.decode(data));
+  if (held instanceof JsonText) return parseJson(held.text);
+  if (!(held instanceof Raw)) return held;
+  if (held.format === "bytes") return held.data.slice();
+  return held.format === "text" ? decoder.decode(held.data) : parseJson(decoder.decode(held.data));
+}
+
+/** The text of bytes that nobody has checked, if they are JSON. */
+function checked({ data }: Raw): string {
+  try {
+    const text = decoder.decode(data);
+    JSON.parse(text);
+    return text;
+  } catch {
+    throw new TypeError(NO_OBJECT);
+  }
 }
 
 /** What may be changed in place is held itself from then on. */
 function isMutable(value: unknown): boolean {
   return typeof value === "object" && value !== null && !(value instanceof Decimal);
-}
-
-function snapshot(held: unknown): unknown {
-  return held instanceof InBatch ? held : isBytes(held) ? held.slice() : raw(held);
 }
 
 export interface Changes<Value> {
@@ -67,6 +51,9 @@ export interface Changes<Value> {
  *
  * `key` and `value` read as their format says: parsed JSON, a string or bytes, or null. Change one in place, or assign
  * to it: a string becomes text, bytes stay bytes, null is null, a {@link Raw} is taken as it is, and all else is JSON.
+ *
+ * `field`, `setField` and `removeField` reach one top-level field of the value, and parse no other. They throw a
+ * `TypeError` unless the value is a tombstone's or a JSON object, which may also be held as text or bytes.
  */
 // biome-ignore lint/suspicious/noExplicitAny: a record's contents are whatever its author says they are
 export class KafkaRecord<Value = any, Key = any> {
@@ -78,21 +65,27 @@ export class KafkaRecord<Value = any, Key = any> {
   offset = 0;
   /** Milliseconds since 1970. */
   timestamp: number | null = null;
-  readonly headers: RecordHeaders;
   /** @internal */
   heldKey: unknown;
   /** @internal */
   heldValue: unknown;
+  /** @internal */
+  heldHeaders: RecordHeaders | Column;
+  /** @internal Where its numbers are in a {@link Column} that it holds. */
+  batchRow = -1;
+  /** @internal Where its data starts there. */
+  batchStart = 0;
 
   constructor(key: unknown = null, value: unknown = null, headers = new RecordHeaders()) {
     this.heldKey = key;
     this.heldValue = value;
-    this.headers = headers;
+    this.heldHeaders = headers;
   }
 
   get key(): Key {
-    const key = read(this.heldKey);
-    if (isMutable(key)) this.heldKey = key;
+    const held = this.heldKey;
+    const key = held instanceof Column ? held.read(this.batchRow, this.batchStart) : read(held);
+    if (typeof key === "object" && isMutable(key)) this.heldKey = key;
     return key as Key;
   }
 
@@ -101,8 +94,9 @@ export class KafkaRecord<Value = any, Key = any> {
   }
 
   get value(): Value {
-    const value = read(this.heldValue);
-    if (isMutable(value)) this.heldValue = value;
+    const held = this.heldValue;
+    const value = held instanceof Column ? held.read(this.batchRow, this.batchStart) : read(held);
+    if (value !== held && isMutable(value)) this.heldValue = value;
     return value as Value;
   }
 
@@ -110,13 +104,96 @@ export class KafkaRecord<Value = any, Key = any> {
     this.heldValue = value;
   }
 
+  get headers(): RecordHeaders {
+    if (this.heldHeaders instanceof Column) {
+      this.heldHeaders = new RecordHeaders(this.heldHeaders.bytes(this.batchRow, this.batchStart));
+    }
+    return this.heldHeaders;
+  }
+
+  set headers(headers: RecordHeaders) {
+    this.heldHeaders = headers;
+  }
+
   get rawKey(): Raw | null {
-    return raw(this.heldKey);
+    return this.heldAsRaw(this.heldKey);
   }
 
   /** The value's bytes, or null in a tombstone. */
   get rawValue(): Raw | null {
-    return raw(this.heldValue);
+    return this.heldAsRaw(this.heldValue);
+  }
+
+  /**
+   * A field of the value, or undefined if it has none or is a tombstone's. If a name repeats, the last counts.
+   *
+   * An object or an array is a copy. To change what is in it, give it back to `setField`.
+   */
+  // biome-ignore lint/suspicious/noExplicitAny: like JSON.parse, so that the caller can state the type
+  field(name: string): any {
+    const object = this.heldObject(name);
+    if (typeof object === "string") {
+      const json = getField(object, name);
+      if (json === undefined) return undefined;
+      return json[0] === '"' ? JSON.parse(json) : parseJson(json);
+    }
+    const value = object !== null && Object.hasOwn(object, name) ? object[name] : undefined;
+    return isMutable(value) ? parseJson(stringifyJson(value)) : value;
+  }
+
+  /** Gives every field of this name the JSON of `value`, or else adds one at the end. A tombstone throws. */
+  setField(name: string, value: unknown): void {
+    const object = this.heldObject(name);
+    if (object === null) throw new TypeError(TOMBSTONE);
+    const json = stringifyJson(value);
+    if (typeof object === "string") this.heldValue = new JsonText(putField(object, name, json));
+    else setOwn(object, name, parseJson(json));
+  }
+
+  /** Removes every field of this name. It does nothing to a tombstone, or if there is no such field. */
+  removeField(name: string): void {
+    const object = this.heldObject(name);
+    if (typeof object === "string") {
+      const text = cutField(object, name);
+      if (text.length !== object.length) this.heldValue = new JsonText(text);
+    } else if (object !== null) {
+      delete object[name];
+    }
+  }
+
+  /** @internal The value as an object if it is parsed, and else as the text of one. It is null in a tombstone. */
+  heldObject(name: string): Fields | string | null {
+    if (typeof name !== "string") throw new TypeError(BAD_NAME);
+    const held = this.heldValue;
+    let text: string;
+    if (held instanceof Column && held.format(this.batchRow) === JSON_FORMAT) {
+      text = held.read(this.batchRow, this.batchStart, true) as string;
+    } else if (held instanceof JsonText) {
+      return held.text;
+    } else if (isPlainObject(held)) {
+      return held;
+    } else {
+      const raw = this.heldAsRaw(held);
+      if (raw === null) return null;
+      text = checked(raw);
+    }
+    if (text[0] !== "{" && text.trimStart()[0] !== "{") throw new TypeError(NO_OBJECT);
+    return text;
+  }
+
+  /** @internal */
+  heldAsRaw(held: unknown): Raw | null {
+    if (held === null || held instanceof Raw) return held;
+    if (held instanceof Column) return held.raw(this.batchRow, this.batchStart);
+    if (isBytes(held)) return new Raw("bytes", held);
+    if (typeof held === "string") return new Raw("text", encoder.encode(held));
+    return new Raw("json", encoder.encode(held instanceof JsonText ? held.text : stringifyJson(held)));
+  }
+
+  /** @internal */
+  heldAsCopy(held: unknown): unknown {
+    if (held instanceof Column || held instanceof JsonText) return held;
+    return isBytes(held) ? held.slice() : this.heldAsRaw(held);
   }
 
   /**
@@ -124,9 +201,13 @@ export class KafkaRecord<Value = any, Key = any> {
    * value that is given is not.
    */
   copy<Other = Value>(changes: Changes<Other> = {}): KafkaRecord<Other, Key> {
-    const copy = new KafkaRecord<Other, Key>(null, null, new RecordHeaders(this.headers.packed));
-    copy.heldKey = "key" in changes ? changes.key : snapshot(this.heldKey);
-    copy.heldValue = "value" in changes ? changes.value : snapshot(this.heldValue);
+    const held = this.heldHeaders;
+    const headers = held instanceof Column ? held : new RecordHeaders(held.packed);
+    const copy = new KafkaRecord<Other, Key>(null, null, headers as RecordHeaders);
+    copy.batchRow = this.batchRow;
+    copy.batchStart = this.batchStart;
+    copy.heldKey = "key" in changes ? changes.key : this.heldAsCopy(this.heldKey);
+    copy.heldValue = "value" in changes ? changes.value : this.heldAsCopy(this.heldValue);
     copy.topic = changes.topic ?? this.topic;
     copy.partition = this.partition;
     copy.offset = this.offset;

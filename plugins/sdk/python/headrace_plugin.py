@@ -1,97 +1,49 @@
-"""Runs the function in `transform.py` behind the interface `batch-transform`. componentize-py starts from here."""
+"""Runs the function in `transform.py` behind the interface of adapter/bytes.wit. componentize-py starts from here."""
 
-from collections.abc import Iterable
+from array import array
 from typing import Any
 
 from wit_world import exports
-from wit_world.exports.batch_transform import Batch, Results
 
-from headrace import Headers, Record
-from headrace._host import FORMATS, NO_TIMESTAMP, configured, explain, flush, load, unpack
-
-UNCHANGED = -1
-EMIT, DROP, REJECT = 0, 1, 2
-NUMBERS = {format: number for number, format in FORMATS.items()}
+from headrace._host import configured, explain, flush, load, unpack
+from headrace._results import DROP, REJECT, Results
 
 plugin = load("transform", "transform")
 
 
-class BatchTransform(exports.BatchTransform):
+class BatchBytes(exports.BatchBytes):
     # An object of this class may be made for each call.
     config: tuple[Any, ...] = ()
 
     def configure(self, config: str) -> None:
-        BatchTransform.config = configured(plugin, config)
+        BatchBytes.config = configured(plugin, config)
 
-    def apply(self, input: Batch) -> Results:
-        shapes: list[int] = []
-        timestamps: list[int] = []
-        chunks: list[bytes] = []
-        transform, config = plugin.transform, self.config
-        for index, record in enumerate(unpack(input)):
-            key, value = record.raw_key, record.raw_value
-            before = (
-                record.topic,
-                key and (key.format, key.data),
-                value and (value.format, value.data),
-                record.headers._packed,
-            )
-            results, kept = len(timestamps), len(chunks)
+    def apply(
+        self, topics: list[str], shapes: bytes, offsets: bytes, timestamps: bytes, data: bytes
+    ) -> tuple[bytes, bytes, bytes]:
+        results = Results(timestamps)
+        transform, takes_config, config = plugin.transform, bool(self.config), self.config and self.config[0]
+        records = unpack(topics, array("i", shapes), array("q", offsets), array("q", timestamps), data)
+        for index, record in enumerate(records):
+            topic, time, headers = record.topic, record.timestamp, record._headers
+            key, key_form = record._key, record._key_form
+            value, value_form = record._value, record._value_form
             try:
-                for result in records_in(transform(record, *config)):
-                    shapes += (index, EMIT, *describe(result, before, chunks))
-                    timestamps.append(timestamp_of(result))
-                if len(timestamps) > results:
-                    continue
-                action, reason = DROP, b""
+                outcome = transform(record, config) if takes_config else transform(record)
+                # Most often it is the same record, in which at most the value has changed.
+                if (
+                    outcome is record
+                    and record._key is key
+                    and record._key_form == key_form
+                    and record.topic is topic
+                    and record.timestamp is time
+                    and record._headers is headers
+                ):
+                    if record._value is not value or record._value_form != value_form:
+                        results.change_value(index, record, (value_form, value))
+                elif not results.replace(index, outcome, (topic, (key_form, key), (value_form, value), headers)):
+                    results.emit_nothing(index, DROP, b"")
             except (Exception, SystemExit) as error:
-                del shapes[8 * results :], timestamps[results:], chunks[kept:]
-                action, reason = REJECT, explain(plugin, error).encode()
-            shapes += (index, action, len(reason), UNCHANGED, 0, UNCHANGED, 0, UNCHANGED)
-            timestamps.append(NO_TIMESTAMP)
-            chunks.append(reason)
+                results.emit_nothing(index, REJECT, explain(plugin, error).encode())
         flush()
-        return Results(shapes, timestamps, b"".join(chunks))
-
-
-def records_in(outcome: object) -> Iterable[object]:
-    """None is no way to drop a record, since a forgotten `return` would then lose them all in silence."""
-    return (
-        outcome
-        if not isinstance(outcome, Record | dict | str | bytes) and isinstance(outcome, Iterable)
-        else (outcome,)
-    )
-
-
-def describe(result: Any, before: tuple[str, object, object, bytes], chunks: list[bytes]) -> list[int]:
-    """Return a result's six lengths and formats, and add the parts that have changed to `chunks`."""
-    if not isinstance(result, Record):
-        raise TypeError(f"transform gave {type(result).__name__}; return the record to keep it, or [] to drop it")
-    if not isinstance(result.headers, Headers):
-        raise TypeError("headers were replaced; set each one, as in record.headers[name] = value")
-    topic, key, value, headers = before
-    shape = [UNCHANGED if result.topic == topic else add(result.topic.encode(), chunks)]
-    for raw, old in ((result.raw_key, key), (result.raw_value, value)):
-        if raw is None:
-            shape += (0, 0)
-        elif (raw.format, raw.data) == old:
-            shape += (UNCHANGED, 0)
-        else:
-            shape += (NUMBERS[raw.format], add(bytes(memoryview(raw.data)), chunks))
-    packed = result.headers._packed
-    shape.append(UNCHANGED if packed is headers else add(packed, chunks))
-    return shape
-
-
-def add(chunk: bytes, chunks: list[bytes]) -> int:
-    chunks.append(chunk)
-    return len(chunk)
-
-
-def timestamp_of(result: Any) -> int:
-    time = result.timestamp
-    if time is None:
-        return NO_TIMESTAMP
-    if not isinstance(time, int) or abs(time) >= 1 << 63:
-        raise TypeError("a timestamp is an int of milliseconds since 1970, or None")
-    return time
+        return results.finish()

@@ -24,8 +24,9 @@ class Sink(exports.Sink):
 
     def write(self, input: Batch) -> None:
         try:
+            records = list(unpack(input.topics, input.shapes, input.offsets, input.timestamps, input.data))
             # The body of a generator or of an async function would not have run.
-            if plugin.write(list(unpack(input)), *self.config) is not None:
+            if plugin.write(records, *self.config) is not None:
                 raise TypeError("write must return nothing, and so cannot be async or a generator")
         except Failure as failure:
             wait = min(max(int(failure.retry_after * 1000), 0), MAX_U32)

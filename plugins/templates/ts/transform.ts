@@ -3,6 +3,7 @@ import type { KafkaRecord } from "headrace";
 /**
  * Return the record to keep it, [] to drop it, or several to split it. An exception rejects it.
  *
+ * `record.field`, `setField` and `removeField` reach one field, and are the quickest.
  * `record.value` is the parsed JSON, or null in a tombstone. Change it in place, or assign to it.
  */
 export function transform(record: KafkaRecord): KafkaRecord | KafkaRecord[] {

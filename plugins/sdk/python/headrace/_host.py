@@ -6,17 +6,16 @@ import importlib
 import random
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import ModuleType
 from typing import Any
 
 from componentize_py_types import Err
 
-from . import Format, Headers, Raw, Record, log, parse_json
+from . import Record, log, parse_json
 from ._imports import advice, write_warnings
 
 NO_TIMESTAMP = -(1 << 63)
-FORMATS: dict[int, Format] = {1: "bytes", 2: "text", 3: "json"}
 
 
 def load(module: str, function: str) -> ModuleType:
@@ -60,15 +59,23 @@ def configured(plugin: ModuleType, config: str) -> tuple[Any, ...]:
     return ()
 
 
-def unpack(batch: Any) -> Iterator[Record]:
-    data, end = batch.data, 0
-    for index, time in enumerate(batch.timestamps):
-        topic, partition, key_format, key_size, value_format, value_size, size = batch.shapes[7 * index : 7 * index + 7]
+def unpack(
+    topics: list[str], shapes: Iterable[int], offsets: Iterable[int], timestamps: Iterable[int], data: bytes
+) -> Iterator[Record]:
+    end, new = 0, object.__new__
+    rows = zip(*[iter(shapes)] * 7, offsets, timestamps, strict=True)
+    for topic, partition, key_format, key_size, value_format, value_size, headers_size, offset, time in rows:
+        # Filling the slots here saves a call for each record.
+        record = new(Record)
         middle = end + key_size
-        key = Raw(FORMATS[key_format], data[end:middle]) if key_format else None
+        record._key = data[end:middle] if key_format else None
         end = middle + value_size
-        value = Raw(FORMATS[value_format], data[middle:end]) if value_format else None
-        headers = Headers(data[end : end + size])
-        end += size
-        timestamp = None if time == NO_TIMESTAMP else time
-        yield Record(key, value, headers, batch.topics[topic], partition, batch.offsets[index], timestamp)
+        record._value = data[middle:end] if value_format else None
+        record._key_form = key_format
+        record._value_form = value_format
+        record._headers = data[end : (end := end + headers_size)] if headers_size else b""
+        record.topic = topics[topic]
+        record.partition = partition
+        record.offset = offset
+        record.timestamp = None if time == NO_TIMESTAMP else time
+        yield record

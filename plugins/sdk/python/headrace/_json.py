@@ -2,10 +2,12 @@
 
 import json
 from decimal import Decimal
+from json.encoder import encode_basestring
 from typing import Any
 
 # The encoder cannot write a Decimal, so it writes this string, which is then replaced.
 _MARK = "\udead"
+_QUOTED_MARK = f'"{_MARK}"'
 
 
 class _Spelled(Decimal):
@@ -37,23 +39,41 @@ def _mark(value: object) -> str:
     return _MARK
 
 
-_decode = json.JSONDecoder(parse_float=_read_decimal, parse_constant=_refuse).decode
-_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_mark).encode
+_decoder = json.JSONDecoder(parse_float=_read_decimal, parse_constant=_refuse)
+_scan = _decoder.scan_once  # type: ignore[attr-defined]
+# The objects and arrays that are being written, by which one that contains itself is found.
+_open: dict[int, object] = {}
+# `JSONEncoder.encode` would make this anew for each value.
+_encode = json.encoder.c_make_encoder(_open, _mark, encode_basestring, None, ":", ",", False, False, False)  # type: ignore[attr-defined]
 
 
 def parse_json(text: str | bytes) -> Any:
     """Read JSON. A number is an `int`, or a `Decimal` if it has a fraction or an exponent."""
-    return _decode(text if isinstance(text, str) else text.decode())
+    if not isinstance(text, str):
+        text = text.decode()
+    try:
+        value, end = _scan(text, 0)
+        if end == len(text):
+            return value
+    except StopIteration:
+        pass
+    # This one allows white space around the value, and words the errors.
+    return _decoder.decode(text)
 
 
 def dump_json(value: object) -> bytes:
     """Write JSON. A `Decimal` that was read is spelled as it was."""
+    if type(value) is str:
+        return encode_basestring(value).encode("utf-8", "backslashreplace")
     _decimals.clear()
-    text = _encode(value)
+    _open.clear()
+    text = "".join(_encode(value, 0))
     if _decimals:
-        pieces = text.split(f'"{_MARK}"')
+        pieces = text.split(_QUOTED_MARK)
         if len(pieces) != len(_decimals) + 1:
             raise ValueError("a string is half a surrogate pair")
-        _decimals.append("")
-        text = "".join([piece + number for piece, number in zip(pieces, _decimals, strict=True)])
-    return text.encode(errors="backslashreplace")
+        # The numbers go between the pieces.
+        parts = pieces + _decimals
+        parts[::2], parts[1::2] = pieces, _decimals
+        text = "".join(parts)
+    return text.encode("utf-8", "backslashreplace")
