@@ -85,7 +85,7 @@ pub fn build(folder: &Path, kind: Kind, built: &Path) -> anyhow::Result<()> {
         Kind::Transform => {
             write_adapter(&adapter)?;
             componentize.args(["-d", &format!("{sdk}/adapter/bytes.wit")]);
-            componentize.args(["-w", "headrace:python/bytes-plugin"]);
+            componentize.args(["-w", "sdk:python/bytes-plugin"]);
             componentize.args(["componentize", "headrace_plugin"]);
         }
         Kind::Sink => {

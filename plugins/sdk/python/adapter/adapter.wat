@@ -7,11 +7,11 @@
 (module
   (@dylink.0 (mem-info))
   (import "env" "memory" (memory 0))
-  (import "env" "headrace:python/batch-bytes#configure" (func $configure (param i32 i32) (result i32)))
-  (import "env" "cabi_post_headrace:python/batch-bytes#configure" (func $after_configure (param i32)))
-  (import "env" "headrace:python/batch-bytes#apply"
+  (import "env" "sdk:python/batch-bytes#configure" (func $configure (param i32 i32) (result i32)))
+  (import "env" "cabi_post_sdk:python/batch-bytes#configure" (func $after_configure (param i32)))
+  (import "env" "sdk:python/batch-bytes#apply"
     (func $apply (param i32 i32 i32 i32 i32 i32 i32 i32 i32 i32) (result i32)))
-  (import "env" "cabi_post_headrace:python/batch-bytes#apply" (func $after_apply (param i32)))
+  (import "env" "cabi_post_sdk:python/batch-bytes#apply" (func $after_apply (param i32)))
   (import "env" "cabi_realloc" (func $allocate (param i32 i32 i32 i32) (result i32)))
 
   (func (export "cabi_realloc") (param i32 i32 i32 i32) (result i32)
