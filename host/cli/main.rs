@@ -1,5 +1,6 @@
 //! The `headrace` binary: its arguments, its log and its exit status.
 
+mod allocator;
 mod commands;
 mod demo;
 mod table;
@@ -195,8 +196,13 @@ async fn execute(command: Command) -> anyhow::Result<Exit> {
     }
 }
 
+fn main() {
+    allocator::configure();
+    run();
+}
+
 #[tokio::main]
-async fn main() {
+async fn run() {
     let Arguments {
         command,
         log_level,

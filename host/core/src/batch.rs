@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
+use crate::decode::BYTE_ORDER_MARK;
+use crate::settings::Formats;
 use crate::{
     BatchCheckpoints, Cause, Checkpoints, Datum, Encoded, Format, Headers, Offset, Record, Schema,
     Stage, advice_on_invalid_json, json,
@@ -40,6 +42,21 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
+    #[inline(always)]
+    pub fn in_formats(&self, formats: Option<Formats>) -> Self {
+        let Some(Formats { key, value }) = formats else {
+            return *self;
+        };
+        Self {
+            key: self.key.map(|it| StoredDatum { format: key, ..it }),
+            value: self.value.map(|it| StoredDatum {
+                format: value,
+                ..it
+            }),
+            ..*self
+        }
+    }
+
     /// The memory that it would take alone.
     pub fn size(&self) -> usize {
         let parts = [self.key, self.value]
@@ -142,8 +159,15 @@ pub struct Batch {
     pub(crate) topics: Vec<Arc<str>>,
     /// As they were read; never changed, because dead letters are made from them.
     pub(crate) sources: Vec<Entry>,
+    /// Whether every key is ASCII, and no value begins with a byte order mark. It is noted while the
+    /// bytes are in the core's cache.
+    pub(crate) is_plain: bool,
     /// What is to be written, in the order of `origin`.
     pub(crate) results: Vec<Entry>,
+    /// While this is set, `results` is empty. The source records stand in for them, in these formats.
+    pub(crate) undecoded: Option<Formats>,
+    /// Whether each source record is known to have exactly one result.
+    pub(crate) is_one_to_one: bool,
     pub(crate) rejections: Vec<Rejection>,
     checkpoints: Option<Arc<dyn BatchCheckpoints>>,
     /// How many records were split off its front. `checkpoints` still counts them.
@@ -161,7 +185,10 @@ impl Batch {
             buffers: vec![Buffer::new(0, bytes)],
             topics: Vec::new(),
             sources: Vec::with_capacity(records),
+            is_plain: true,
             results: Vec::new(),
+            undecoded: None,
+            is_one_to_one: false,
             rejections: Vec::new(),
             checkpoints: None,
             records_before: 0,
@@ -174,6 +201,9 @@ impl Batch {
     /// Copies a source record in.
     #[inline]
     pub fn push(&mut self, record: Record) {
+        let has_mark = |value: Datum| value.bytes.starts_with(BYTE_ORDER_MARK);
+        self.is_plain &= record.key.is_none_or(|key| key.bytes.is_ascii())
+            && !record.value.is_some_and(has_mark);
         let buffer = &mut self.buffers[0];
         self.sources.push(Entry {
             origin: self.sources.len() as u32,
@@ -221,12 +251,38 @@ impl Batch {
 
     /// The records that are to be written.
     pub fn results(&self) -> impl ExactSizeIterator<Item = Record<'_>> {
-        self.results.iter().map(|entry| self.view(entry))
+        let entries = self.result_entries().iter();
+        entries.map(|entry| self.view(&entry.in_formats(self.undecoded)))
+    }
+
+    /// Each is to be read [`Entry::in_formats`] of `undecoded`.
+    pub(crate) fn result_entries(&self) -> &[Entry] {
+        if self.undecoded.is_some() {
+            &self.sources
+        } else {
+            &self.results
+        }
+    }
+
+    /// Gives the results entries of their own, so that they can be changed.
+    pub(crate) fn separate_results(&mut self) {
+        if let formats @ Some(_) = self.undecoded.take() {
+            self.results = self
+                .sources
+                .iter()
+                .map(|it| it.in_formats(formats))
+                .collect();
+        }
     }
 
     /// The origin of each result. They ascend.
     pub fn origins(&self) -> impl Iterator<Item = usize> {
-        self.results.iter().map(|entry| entry.origin as usize)
+        // The entries have left the core's cache by the time that a lane asks.
+        let entries = self.result_entries();
+        (0..entries.len()).map(|index| match self.is_one_to_one {
+            true => index,
+            false => entries[index].origin as usize,
+        })
     }
 
     pub fn rejections(&self) -> &[Rejection] {
@@ -252,9 +308,9 @@ impl Batch {
     pub(crate) fn sum_by_topic(&self, number: impl Fn(&str) -> usize) -> usize {
         let mut counts = vec![0; self.topics.len()];
         if let [only] = &mut counts[..] {
-            *only = self.results.len();
+            *only = self.result_entries().len();
         } else {
-            self.results
+            self.result_entries()
                 .iter()
                 .for_each(|entry| counts[entry.topic as usize] += 1);
         }
@@ -290,6 +346,7 @@ impl Batch {
     /// Rejects each source record of which the last stage has read or made a value that is not of
     /// its format.
     pub(crate) fn check_values(&mut self, stage: Stage) {
+        self.separate_results();
         let (buffer, subject) = match stage {
             Stage::Transform => (self.buffers.len() - 1, "a transform made a value that"),
             // What a decoder writes is valid.

@@ -45,9 +45,11 @@ impl Budget {
         self.tasks.load(Ordering::Relaxed)
     }
 
-    /// How many of them have batches in flight.
-    pub fn busy_tasks(&self) -> usize {
-        self.busy_tasks.load(Ordering::Relaxed)
+    /// How many tasks for each core have batches in flight, and at least 1. Each task's buffers are
+    /// divided by this.
+    pub fn crowding(&self) -> usize {
+        let busy_tasks = self.busy_tasks.load(Ordering::Relaxed);
+        busy_tasks.div_ceil(self.cores).max(1)
     }
 
     pub fn reserve_tasks(&self, count: usize) -> Reservation {

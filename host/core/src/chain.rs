@@ -38,6 +38,11 @@ impl<Holds: Fn(&Record) -> bool + Send + Sync> Condition for Holds {
 }
 
 impl Chain {
+    /// Whether [`Self::apply`] waits for nothing, and takes a time in proportion to the bytes.
+    pub fn only_encodes(&self) -> bool {
+        self.steps.is_empty() && self.decoders.is_empty()
+    }
+
     /// Makes the results of a batch, and has `sink` encode them. It blocks, and tells `timed` how
     /// long each transform took.
     ///
@@ -68,7 +73,9 @@ impl Chain {
             Some(sink) => encode_and_check(batch, sink, unchecked),
             None => batch.check_values(unchecked),
         }
-        Ok(rest_from.map(|origin| batch.split_off(origin)))
+        let rest = rest_from.map(|origin| batch.split_off(origin));
+        batch.is_one_to_one = batch.origins().eq(0..batch.records());
+        Ok(rest)
     }
 
     /// Calls `show`, in order, for each record that the sink would get, and for each bad source
@@ -124,9 +131,9 @@ impl Chain {
 fn encode_and_check(batch: &mut Batch, sink: &dyn Sink, unchecked: Stage) {
     batch.encoded = sink.encode(batch);
     if batch.encoded.is_none() {
-        let results_before = batch.results.len();
+        let results_before = batch.results().len();
         batch.check_values(unchecked);
-        if batch.results.len() < results_before {
+        if batch.results().len() < results_before {
             batch.encoded = sink.encode(batch);
         }
     }

@@ -9,7 +9,7 @@ use crate::settings::Formats;
 use crate::transform::BATCH_GROWTH;
 use crate::{Batch, Cause, Datum, Fault, Format, Headers, MAX_GROWTH, Schema, Stage, Type, json};
 
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+pub(crate) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// A format that is not JSON as it stands. It runs on a thread that may block, and on several
 /// batches at once.
@@ -62,6 +62,12 @@ impl From<String> for Undecoded {
 pub struct Decoders {
     pub key: Option<Arc<dyn Decoder>>,
     pub value: Option<Arc<dyn Decoder>>,
+}
+
+impl Decoders {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.key.is_none() && self.value.is_none()
+    }
 }
 
 /// How one batch's keys, or its values, are read.
@@ -183,6 +189,11 @@ impl Batch {
         formats: Formats,
         decoders: &Decoders,
     ) -> Result<Option<usize>, Fault> {
+        if decoders.is_empty() && self.is_plain && formats.key != Format::Json {
+            self.undecoded = Some(formats);
+            self.buffers.push(Buffer::new(self.buffers.len(), 0));
+            return Ok(None);
+        }
         let mut keys = DatumReader::new(formats.key, decoders.key.as_deref());
         let mut values = DatumReader::new(formats.value, decoders.value.as_deref());
         let mut buffer = Buffer::new(self.buffers.len(), 0);

@@ -15,6 +15,7 @@ pub mod metrics;
 mod offset_store;
 mod path;
 mod record;
+mod records;
 pub mod schema;
 pub mod settings;
 mod sink;
@@ -42,6 +43,7 @@ pub use path::{IndexedStep, Path};
 pub use record::{
     Datum, Format, Header, Headers, Offset, Offsets, Partition, Record, TRUNCATION_HEADER,
 };
+pub use records::Records;
 pub use schema::{Schema, Type};
 pub use sink::{
     Append, AppendInput, CommitDue, Culprit, Encoded, Guarantee, LaneCount, OriginCount,

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::time::Instant;
 
-use crate::{Batch, Cause, DeadLetter, Fault, Fence, OffsetStore, Record};
+use crate::{Batch, Cause, DeadLetter, Fault, Fence, OffsetStore, Records};
 
 #[async_trait]
 pub trait Sink: Send + Sync {
@@ -167,7 +167,7 @@ pub trait Writer: Send {
 
 #[derive(Clone, Copy)]
 pub struct AppendInput<'a> {
-    pub records: &'a [Record<'a>],
+    pub records: &'a Records<'a>,
     /// The encoded batches, each with the index of its first record. It is empty unless all were
     /// encoded.
     pub encoded: &'a [(usize, &'a Encoded)],
@@ -268,4 +268,7 @@ pub enum Culprit {
     Suspects(Vec<usize>),
     /// The record with this index is bad for the given cause, provided that all before it are good.
     Certain(usize),
+    /// The records with these indices are bad, each for its own cause, whatever becomes of the
+    /// others. They are among those of the write, and ascend.
+    Independent(Vec<(usize, Cause)>),
 }

@@ -33,6 +33,7 @@ pub fn plain(value: impl Display, out: &mut String) {
     _ = write!(out, "{value}");
 }
 
+#[inline]
 pub fn integer(value: i64, out: &mut String) {
     out.push_str(itoa::Buffer::new().format(value));
 }

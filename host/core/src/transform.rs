@@ -209,7 +209,8 @@ impl Batch {
             watches,
         }: &Step,
     ) -> Result<Option<usize>, Fault> {
-        let mut records: Vec<_> = self.results.iter().map(|entry| self.view(entry)).collect();
+        self.separate_results();
+        let mut records: Vec<_> = self.results().collect();
         let mut chosen = Vec::with_capacity(records.len());
         let mut bypassing = Vec::new();
         if let Some(when) = when {

@@ -43,7 +43,9 @@ impl<'a> Attempt<'a> {
 
         let mut bad = records.bad.clone();
         let mut needs_write = vec![true; results.len()];
-        for (index, screened) in append.screened() {
+        let screened = append.screened();
+        let has_screened = !screened.is_empty();
+        for (index, screened) in screened {
             needs_write[index] = false;
             if let Screened::Bad(cause) = screened {
                 let origin = origins[index];
@@ -55,10 +57,13 @@ impl<'a> Attempt<'a> {
         let results_before =
             |halt: Option<usize>| records.results_of(0..halt.unwrap_or(sources.len()));
         let mut halt = find_halt(&bad);
-        let mut indices = Vec::from_iter(results_before(halt).filter(|&index| needs_write[index]));
+        let mut indices = Vec::from_iter(results_before(halt));
+        if has_screened {
+            indices.retain(|&index| needs_write[index]);
+        }
         let note_bad = |origin: usize, cause| {
             bad.insert(origin, (Stage::Sink, cause));
-            // The records before this one are written by now, and those from an earlier halt on
+            // The records before this one may be written by now, and those from an earlier halt on
             // never will be.
             let found = find_halt(&bad).map(|found| found.max(origin));
             halt = halt.into_iter().chain(found).min();
@@ -92,7 +97,8 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use headrace_core::{Cause, Headers, Offset, OriginCount, Record, WriteError};
+    use crate::write_batch::tests::prepared;
+    use headrace_core::{Cause, OriginCount, WriteError};
 
     /// Takes each write at once, unless it holds one of the refused indices.
     struct Recorder {
@@ -143,16 +149,9 @@ mod tests {
             answers in prop::collection::vec(0..12_usize, 24),
         ) {
             let of_kind = |kind| Vec::from_iter((0..kinds.len()).filter(|&at| kinds[at] == kind));
-            let headers = Headers::default();
-            let record = Record { topic: "t", partition: 0, offset: Offset(0), timestamp: None, key: None, value: None, headers };
-            let origins = Vec::from_iter((0..kinds.len()).filter(|&at| kinds[at] != Kind::Undecodable));
-            let records = WriteBatch {
-                sources: vec![record; kinds.len()],
-                results: vec![record; origins.len()],
-                origins: origins.clone(),
-                bad: of_kind(Kind::Undecodable).into_iter().map(|at| (at, (Stage::Sink, Cause::new("bad")))).collect(),
-                ..WriteBatch::default()
-            };
+            let batches = prepared(kinds.iter().map(|&kind| (kind != Kind::Undecodable).then(|| vec![0])).collect());
+            let records = WriteBatch::new(&batches);
+            let origins = &records.origins;
             let refused = (0..origins.len()).filter(|&index| kinds[origins[index]] == Kind::Refused).collect();
             let sink = Recorder { refused, written: Mutex::default() };
             let answers = RefCell::new(answers.into_iter());

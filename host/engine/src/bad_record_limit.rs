@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Mutex;
 
 use headrace_core::settings::BadShare;
-use headrace_core::{BadRecords, Cause, Fault, Offset, Record, Stage};
+use headrace_core::{BadRecords, Cause, Fault, Offset, Record, Records, Stage};
 
 use crate::write_batch::BadByOrigin;
 
@@ -117,7 +117,7 @@ impl BadRecordLimit {
     }
 
     /// Adds appended records to a lane's tally.
-    pub fn add(&self, tally: &mut Tally, sources: &[Record], bad: &BadByOrigin) {
+    pub fn add(&self, tally: &mut Tally, sources: &Records, bad: &BadByOrigin) {
         if let Self::Share {
             allowed, history, ..
         } = self
@@ -167,7 +167,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use headrace_core::Headers;
+    use crate::write_batch::tests::prepared;
     use headrace_core::settings::Percent;
 
     proptest! {
@@ -181,13 +181,12 @@ mod tests {
             let limit = BadShare { share: Percent(share as f64), of_last: 20.try_into().unwrap() };
             let limit = BadRecordLimit::new(&BadRecords::Skip, Some(limit));
             let mut tally = Tally::default();
-            let (offset, headers) = (Offset(0), Headers::default());
-            let record = Record { topic: "t", partition: 0, offset, timestamp: None, key: None, value: None, headers };
+            let batches = prepared(vec![None; batch]);
             let found = is_bad.chunks(batch).enumerate().find_map(|(number, chunk)| {
                 let origins = (0..chunk.len()).filter(|&at| chunk[at]);
                 let bad = origins.map(|at| (at, (Stage::Sink, Cause::new("bad")))).collect();
                 let breach = limit.first_breach(&tally, &bad);
-                limit.add(&mut tally, &vec![record; chunk.len()], &bad);
+                limit.add(&mut tally, &Records::sources_of(&batches).slice(0..chunk.len()), &bad);
                 if number % appends_a_commit == 0 {
                     limit.commit(std::mem::take(&mut tally));
                 }

@@ -204,7 +204,7 @@ impl Lane<'_> {
         let limit = &pipeline.bad_record_limit;
         let halt = attempt.halt.map(|origin| Halt {
             origin,
-            fault: limit.halt_at(&records.sources[origin], &attempt.bad[&origin]),
+            fault: limit.halt_at(&records.sources.get(origin), &attempt.bad[&origin]),
             must_undo: fence.is_some(),
         });
         let records = match &halt {

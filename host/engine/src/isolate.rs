@@ -1,6 +1,8 @@
 //! Finds the records that a sink refuses, and writes all the others in their order.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use headrace_core::{Append, Cause, Culprit, Fault, OriginCount, WriteError};
 
@@ -53,9 +55,9 @@ impl<'a> Groups<'a> {
 /// `note_bad` of each bad origin, and that may answer with an origin from which on nothing is to be
 /// written.
 ///
-/// A source record is judged only once everything before it is written, so the outcome is that of
-/// writing the source records one at a time. After a refusal it follows the sink's hints, and with
-/// none it halves the range.
+/// A source record is judged only once everything before it is written, unless the sink says that
+/// it is bad regardless. So the outcome is that of writing the source records one at a time. After a
+/// refusal it follows the sink's hints, and with none it halves the range.
 pub(crate) async fn write_around_bad_records(
     append: &mut dyn Append,
     indices: &[usize],
@@ -63,6 +65,52 @@ pub(crate) async fn write_around_bad_records(
     mut retry: Option<&mut RequestRetry>,
     mut note_bad: impl FnMut(usize, Cause) -> Option<usize>,
 ) -> Result<(), Fault> {
+    let mut rest = Cow::Borrowed(indices);
+    while let Some(Interrupted { unwritten, bad }) =
+        write_in_order(append, &rest, origins, retry.as_deref_mut(), &mut note_bad).await?
+    {
+        let mut unwritten = rest[unwritten].to_vec();
+        let (mut bad_origins, mut halt) = (BTreeSet::new(), usize::MAX);
+        for (index, cause) in bad {
+            let origin = origins[index];
+            if origin < halt && bad_origins.insert(origin) {
+                halt = halt.min(note_bad(origin, cause).unwrap_or(halt));
+            }
+        }
+        unwritten.retain(|&index| origins[index] < halt && !bad_origins.contains(&origins[index]));
+        rest = Cow::Owned(unwritten);
+    }
+    Ok(())
+}
+
+/// The sink has named records that are bad whatever comes before them.
+struct Interrupted {
+    /// The part of the indices that is still to be written.
+    unwritten: Range<usize>,
+    bad: Vec<(usize, Cause)>,
+}
+
+async fn write_in_order(
+    append: &mut dyn Append,
+    indices: &[usize],
+    origins: &[usize],
+    mut retry: Option<&mut RequestRetry>,
+    mut note_bad: impl FnMut(usize, Cause) -> Option<usize>,
+) -> Result<Option<Interrupted>, Fault> {
+    let (Some(&first), Some(&last)) = (indices.first(), indices.last()) else {
+        return Ok(None);
+    };
+    let origin_count = if origins[first] == origins[last] {
+        OriginCount::One
+    } else {
+        OriginCount::Several
+    };
+    // Most writes have no bad record, and need no groups.
+    let Err(error) = write(append, indices, origin_count, retry.as_deref_mut()).await else {
+        return Ok(None);
+    };
+    let mut first_error = Some(error);
+
     let groups = Groups::new(indices, origins);
     // The groups `next..limit` are still to be written.
     let mut next = 0;
@@ -108,14 +156,14 @@ pub(crate) async fn write_around_bad_records(
             OriginCount::Several
         };
 
-        match write(
-            append,
-            groups.indices(next, end),
-            origin_count,
-            retry.as_deref_mut(),
-        )
-        .await
-        {
+        let outcome = match first_error.take() {
+            Some(error) => Err(error),
+            None => {
+                let chosen = groups.indices(next, end);
+                write(append, chosen, origin_count, retry.as_deref_mut()).await
+            }
+        };
+        match outcome {
             Ok(()) => {
                 width = width.max(end - good_since);
                 next = end;
@@ -130,12 +178,16 @@ pub(crate) async fn write_around_bad_records(
                     Culprit::Suspects(found) if !found.is_empty() => {
                         suspects.extend(found.into_iter().map(|index| groups.containing(index)));
                     }
+                    Culprit::Independent(bad) if !bad.is_empty() => {
+                        let unwritten = groups.starts[next]..groups.starts[limit];
+                        return Ok(Some(Interrupted { unwritten, bad }));
+                    }
                     _ => failed_end = end,
                 }
             }
         }
     }
-    Ok(())
+    Ok(None)
 }
 
 async fn write(
@@ -187,6 +239,11 @@ mod tests {
                     let culprit = match self.hints {
                         0 => Culprit::Unknown,
                         1 => Culprit::Certain(index),
+                        2 => {
+                            let zeros = indices.iter().filter(|&&index| self.values[index] == 0);
+                            let causes = zeros.map(|&index| (index, Cause::new("zero")));
+                            Culprit::Independent(causes.collect())
+                        }
                         _ => Culprit::Suspects(
                             indices
                                 .iter()
@@ -218,6 +275,7 @@ mod tests {
             .now_or_never()
             .unwrap()
             .unwrap();
+        bad.sort();
         bad
     }
 
@@ -226,8 +284,8 @@ mod tests {
 
         #[test]
         fn the_result_is_that_of_one_source_record_at_a_time(
-            sources in prop::collection::vec(prop::collection::vec(0..120_u8, 1..3), 0..60),
-            hints in 0..3_u8,
+            sources in prop::collection::vec(prop::collection::vec(prop_oneof![1 => Just(0), 20 => 1..120_u8], 1..3), 0..60),
+            hints in 0..4_u8,
         ) {
             let origins: Vec<_> = sources.iter().enumerate().flat_map(|(origin, values)| vec![origin; values.len()]).collect();
             let mut table = UniqueTable { values: sources.concat(), hints, ..Default::default() };
@@ -260,5 +318,9 @@ mod tests {
         assert!(writes(one_bad.clone(), 1) <= 3);
         assert!(writes(one_bad, 0) <= 11);
         assert!(writes(vec![0; 250], 0) <= 260);
+        assert_eq!(
+            writes((0..250).map(|value| value % 2 * value).collect(), 2),
+            2
+        );
     }
 }

@@ -131,7 +131,7 @@ impl SourceKind {
         };
         let mut letters = Vec::new();
         for (&origin, (stage, cause)) in bad {
-            let record = records.sources[origin];
+            let record = records.sources.get(origin);
             letters.push(DeadLetter {
                 record,
                 connector: &pipeline.name,
@@ -156,7 +156,7 @@ impl SourceKind {
         let mut copies = Batch::with_capacity(bad.len(), 0);
         let mut causes = Vec::new();
         for (&origin, (_, cause)) in bad {
-            copies.push(records.sources[origin]);
+            copies.push(records.sources.get(origin));
             causes.push(cause.clone());
         }
         Some(Answer::Settled {

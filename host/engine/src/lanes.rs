@@ -120,12 +120,7 @@ impl Lanes {
     pub async fn wait_for_room(&self, limit: Duration) -> Result<bool, Fault> {
         let pipeline = &self.context.delivery.pipeline;
         let cores = pipeline.budget.cores();
-        let capacity = buffer_size(
-            pipeline.limits,
-            self.count(),
-            pipeline.budget.busy_tasks(),
-            cores,
-        );
+        let capacity = buffer_size(pipeline.limits, self.count(), pipeline.budget.crowding());
         let has_room = |progress: &Progress| {
             progress.in_flight < capacity && progress.preparing < BATCHES_PER_CORE * cores
         };

@@ -4,7 +4,9 @@ use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
 use headrace_core::Stage;
-use headrace_core::metrics::{counter, gauge, histogram};
+use headrace_core::metrics::{
+    BulkHistogram, BulkHistogramVec, bulk_histogram, counter, gauge, histogram,
+};
 use prometheus::{Histogram, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec};
 
 const BY_CONNECTOR: &[&str] = &["connector"];
@@ -65,11 +67,10 @@ static WRITE_DURATION: LazyLock<HistogramVec> = LazyLock::new(|| {
         BY_CONNECTOR,
     )
 });
-static LATENCY: LazyLock<HistogramVec> = LazyLock::new(|| {
-    histogram(
+static LATENCY: LazyLock<BulkHistogramVec> = LazyLock::new(|| {
+    bulk_histogram(
         "headrace_end_to_end_latency_seconds",
         "Time from a record's timestamp to its commit.",
-        BY_CONNECTOR,
     )
 });
 
@@ -90,7 +91,7 @@ pub struct ConnectorMetrics {
     dead_lettered: [IntCounter; Stage::ALL.len()],
     pub(crate) transform_duration: Histogram,
     write_duration: Histogram,
-    latency: Histogram,
+    latency: BulkHistogram,
 }
 
 impl ConnectorMetrics {
@@ -106,7 +107,7 @@ impl ConnectorMetrics {
                 .map(|stage| DEAD_LETTERED.with_label_values(&[connector, stage.name()])),
             transform_duration: TRANSFORM_DURATION.with_label_values(labels),
             write_duration: WRITE_DURATION.with_label_values(labels),
-            latency: LATENCY.with_label_values(labels),
+            latency: LATENCY.of_connector(connector),
         }
     }
 
@@ -136,17 +137,16 @@ impl ConnectorMetrics {
         }
     }
 
-    /// `timestamps` are those of the committed records, in milliseconds since 1970.
-    pub(crate) fn observe_commit(&self, took: Duration, timestamps: &[i64]) {
+    /// `timestamps` are those of the committed records, in milliseconds since 1970, each with
+    /// its number of records.
+    pub(crate) fn observe_commit(&self, took: Duration, timestamps: &[(i64, u64)]) {
         self.write_duration.observe(took.as_secs_f64());
         let now = SystemTime::UNIX_EPOCH
             .elapsed()
             .unwrap_or_default()
             .as_secs_f64();
-        let latency = self.latency.local();
-        for &timestamp in timestamps {
-            latency.observe((now - timestamp as f64 / 1000.0).max(0.0));
-        }
-        latency.flush();
+        let latency = |timestamp: i64| (now - timestamp as f64 / 1000.0).max(0.0);
+        self.latency
+            .observe(timestamps.iter().map(|&(at, count)| (latency(at), count)));
     }
 }

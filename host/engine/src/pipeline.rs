@@ -19,6 +19,8 @@ use crate::bad_record_limit::BadRecordLimit;
 const MAX_BATCH_RECORDS: usize = 1000;
 /// Slow transforms get small batches, so that even a few records are spread over the cores.
 const BATCH_TIME: Duration = Duration::from_millis(10);
+/// Encoding this much takes less time than waking another thread.
+const BRIEF_BATCH_BYTES: usize = 8 << 10;
 
 pub struct Pipeline {
     pub name: String,
@@ -112,6 +114,7 @@ impl Pipeline {
     ) -> Result<Prepared, Fault> {
         let permit = self.transform_permits.clone().acquire_owned().await;
         let uses_threads = self.budget.uses_threads();
+        let is_brief = chain.only_encodes() && batch.bytes() <= BRIEF_BATCH_BYTES;
         let work = move || {
             let _permit = permit;
             let mut total = Duration::ZERO;
@@ -131,7 +134,7 @@ impl Pipeline {
             }
             Ok(Prepared { batch, rest })
         };
-        if uses_threads {
+        if uses_threads && !is_brief {
             tokio::task::spawn_blocking(work).await?
         } else {
             work()

@@ -25,7 +25,8 @@ pub(crate) struct Uncommitted {
     written: usize,
     /// By [`Stage`].
     stored_letters: [u64; Stage::ALL.len()],
-    timestamps: Vec<i64>,
+    /// Each with the number of records in a row that have it.
+    timestamps: Vec<(i64, u64)>,
     /// Of the last few stored letters, for the page.
     previews: Vec<LetterPreview>,
     /// Of the first few bad records. The log would hold back the others.
@@ -58,8 +59,12 @@ impl Uncommitted {
         self.since.get_or_insert(started);
         self.checkpoints.extend(records.checkpoints());
         self.written += written;
-        self.timestamps
-            .extend(records.sources.iter().filter_map(|record| record.timestamp));
+        for timestamp in records.sources.timestamps() {
+            match self.timestamps.last_mut() {
+                Some((last, count)) if *last == timestamp => *count += 1,
+                _ => self.timestamps.push((timestamp, 1)),
+            }
+        }
         pipeline
             .bad_record_limit
             .add(&mut self.tally, &records.sources, bad);

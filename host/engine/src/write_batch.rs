@@ -3,18 +3,17 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use headrace_core::{Batch, Cause, Checkpoints, Encoded, Record, RequestLimits, Stage};
+use headrace_core::{Batch, Cause, Checkpoints, Encoded, Records, RequestLimits, Stage};
 
 /// The bad source records, each with the stage at which it failed, and why.
 pub(crate) type BadByOrigin = BTreeMap<usize, (Stage, Cause)>;
 
 /// An *origin* is an index into `sources`.
-#[derive(Default)]
 pub(crate) struct WriteBatch<'a> {
     /// The records as they were read.
-    pub sources: Vec<Record<'a>>,
+    pub sources: Records<'a>,
     /// What the transforms made of them.
-    pub results: Vec<Record<'a>>,
+    pub results: Records<'a>,
     /// The origin of each result. They ascend.
     pub origins: Vec<usize>,
     /// What each batch was encoded as, with the index of its first result. It is empty unless all
@@ -29,21 +28,21 @@ pub(crate) struct WriteBatch<'a> {
 
 impl<'a> WriteBatch<'a> {
     pub fn new(batches: &'a [Batch]) -> Self {
+        let results = Records::results_of(batches);
         let mut all = Self {
+            sources: Records::sources_of(batches),
+            origins: Vec::with_capacity(results.len()),
+            results,
+            encoded: Vec::new(),
+            bad: BadByOrigin::new(),
+            first: 0,
             batches,
-            ..Self::default()
         };
-        all.sources
-            .reserve(batches.iter().map(Batch::records).sum());
-        all.results
-            .reserve(batches.iter().map(|batch| batch.results().len()).sum());
+        let mut first_origin = 0;
         for batch in batches {
-            let first_origin = all.sources.len();
             if let Some(encoded) = batch.encoded() {
-                all.encoded.push((all.results.len(), encoded));
+                all.encoded.push((all.origins.len(), encoded));
             }
-            all.sources.extend(batch.sources());
-            all.results.extend(batch.results());
             all.origins
                 .extend(batch.origins().map(|origin| first_origin + origin));
             for rejection in batch.rejections() {
@@ -52,6 +51,7 @@ impl<'a> WriteBatch<'a> {
                     (rejection.stage, rejection.cause.clone()),
                 );
             }
+            first_origin += batch.records();
         }
         if all.encoded.len() < batches.len() {
             all.encoded.clear();
@@ -70,8 +70,8 @@ impl<'a> WriteBatch<'a> {
         let results = self.results_of(origins.clone());
         let start = origins.start;
         Self {
-            sources: self.sources[origins.clone()].into(),
-            results: self.results[results.clone()].into(),
+            sources: self.sources.slice(origins.clone()),
+            results: self.results.slice(results.clone()),
             origins: self.origins[results]
                 .iter()
                 .map(|origin| origin - start)
@@ -102,7 +102,8 @@ impl<'a> WriteBatch<'a> {
     /// `start`.
     fn end_of_request(&self, start: usize, limits: RequestLimits) -> usize {
         let first_result = self.results_of(start..start).start;
-        let fitting = limits.fitting(self.results[first_result..].iter().map(Record::size));
+        let ahead = self.results.slice(first_result..self.results.len());
+        let fitting = limits.fitting(ahead.iter().map(|record| record.size()));
         match self.origins.get(first_result + fitting) {
             // The results of one source record stay together, even if they are too many.
             Some(&left_out) => left_out.max(self.origins[first_result] + 1),
@@ -152,12 +153,76 @@ impl<'a> WriteBatch<'a> {
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
+    use std::sync::Arc;
+
+    use headrace_core::settings::Formats;
+    use headrace_core::{
+        Chain, Change, Datum, Fault, Format, Headers, Offset, Output, Record, Step, Transform,
+    };
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use headrace_core::{Datum, Format, Headers, Offset};
+
+    /// For each record, the sizes of its results, or `None` to reject it.
+    struct Outcomes(Vec<Option<Vec<usize>>>);
+
+    impl Transform for Outcomes {
+        fn apply(&self, records: &[Record], output: &mut Output) -> Result<(), Fault> {
+            for (input, record) in records.iter().enumerate() {
+                let Some(sizes) = &self.0[record.offset.0 as usize] else {
+                    output.reject(input, Cause::new("bad"));
+                    continue;
+                };
+                for &size in sizes {
+                    let bytes = vec![0; size];
+                    let change = Change {
+                        value: Some(Some(Datum::new(Format::Bytes, &bytes))),
+                        ..Change::default()
+                    };
+                    output.emit(input, change);
+                }
+            }
+            Ok(())
+        }
+    }
+
+    /// Batches of a few source records each, which have these [`Outcomes`].
+    pub fn prepared(outcomes: Vec<Option<Vec<usize>>>) -> Vec<Batch> {
+        let offsets = Vec::from_iter((0..outcomes.len() as i64).map(Offset));
+        let chain = Chain {
+            formats: Formats {
+                key: Format::Bytes,
+                value: Format::Bytes,
+            },
+            decoders: Default::default(),
+            steps: vec![Step {
+                transform: Arc::new(Outcomes(outcomes)),
+                when: None,
+                watches: Vec::new(),
+            }],
+            sink_watches: Vec::new(),
+        };
+        let mut batches = Vec::new();
+        for offsets in offsets.chunks(3) {
+            let mut batch = Batch::with_capacity(0, 0);
+            for &offset in offsets {
+                batch.push(Record {
+                    topic: "t",
+                    partition: 0,
+                    offset,
+                    timestamp: None,
+                    key: None,
+                    value: None,
+                    headers: Headers::default(),
+                });
+            }
+            chain.apply(&mut batch, None, drop).unwrap();
+            batches.push(batch);
+        }
+        batches
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
@@ -167,25 +232,16 @@ mod tests {
             sizes in prop::collection::vec(prop::collection::vec(0..9_usize, 0..4), 0..30),
             (records, bytes) in (1..6_usize, 1..20_usize),
         ) {
-            let record = |origin: usize, size| {
-                let (offset, value) = (Offset(origin as i64), Some(Datum::new(Format::Bytes, &[0; 9][..size])));
-                Record { topic: "t", partition: 0, offset, timestamp: None, key: None, value, headers: Headers::default() }
-            };
-            let made = sizes.iter().enumerate().flat_map(|(origin, sizes)| sizes.iter().map(move |&size| (origin, size)));
-            let whole = WriteBatch {
-                sources: (0..sizes.len()).map(|origin| record(origin, 0)).collect(),
-                results: made.clone().map(|(origin, size)| record(origin, size)).collect(),
-                origins: made.map(|(origin, _)| origin).collect(),
-                ..WriteBatch::default()
-            };
+            let batches = prepared(sizes.iter().cloned().map(Some).collect());
+            let whole = WriteBatch::new(&batches);
             let requests = Vec::from_iter(whole.split(RequestLimits { records, bytes }));
             let mut next = 0;
             for request in &requests {
                 prop_assert_eq!(request.first, next);
                 next += request.sources.len();
                 prop_assert_eq!(request.results.len(), sizes[request.first..next].concat().len());
-                prop_assert!(request.results.iter().zip(&request.origins).all(|(it, &at)| it.offset == request.sources[at].offset));
-                let fits = request.results.len() <= records && request.results.iter().map(Record::size).sum::<usize>() <= bytes;
+                prop_assert!(request.results.iter().zip(&request.origins).all(|(it, &at)| it.offset == request.sources.get(at).offset));
+                let fits = request.results.len() <= records && request.results.iter().map(|it| it.size()).sum::<usize>() <= bytes;
                 prop_assert!(fits || request.origins.first() == request.origins.last());
             }
             prop_assert_eq!(next, sizes.len());

@@ -5,43 +5,68 @@ use crate::scan;
 
 /// The most that is remembered of the text before a value, of a name, and of an object.
 const LEAD_WORDS: usize = 6;
-const MAX_NAME_BYTES: usize = 256;
-const MAX_FIELDS: usize = 2000;
+pub(super) const MAX_NAME_BYTES: usize = 256;
+pub(super) const MAX_FIELDS: usize = 2000;
 /// Learning costs more than scanning, so this many objects are only scanned after two that were
 /// mostly new.
 const REST: usize = 50;
 
+/// The text between a value and the one before, such as `, "name": `.
 #[derive(Default)]
-struct Field {
-    /// The text between this value and the one before, such as `, "name": `, as words with their
-    /// masks.
-    lead: [(u64, u64); LEAD_WORDS],
-    /// Zero if it is too long.
-    lead_length: usize,
-    name: String,
-    is_visited: bool,
-    /// Its start and end in the last object.
-    value: (usize, usize),
+pub(super) struct Lead {
+    /// Each with its mask.
+    words: [(u64, u64); LEAD_WORDS],
+    /// Zero if it is too long. Then nothing begins with it.
+    length: usize,
 }
 
-impl Field {
+impl Lead {
+    pub fn new(text: &[u8]) -> Self {
+        if text.len() > 8 * LEAD_WORDS {
+            return Self::default();
+        }
+        let words = std::array::from_fn(|at| {
+            let bits = 8 * text.len().saturating_sub(8 * at).min(8) as u32;
+            (scan::word(text, 8 * at), u64::MAX.unbounded_shr(64 - bits))
+        });
+        Self {
+            words,
+            length: text.len(),
+        }
+    }
+
     #[inline(always)]
-    fn begins(&self, ahead: &[u8]) -> bool {
+    pub fn len(&self) -> usize {
+        self.length
+    }
+
+    #[inline(always)]
+    pub fn begins(&self, ahead: &[u8]) -> bool {
         match ahead.as_chunks() {
-            (&[first, second, ..], _) if (1..=16).contains(&self.lead_length) => {
+            (&[first, second, ..], _) if (1..=16).contains(&self.length) => {
                 let difference =
                     |bytes, (word, mask): (u64, u64)| (u64::from_le_bytes(bytes) ^ word) & mask;
-                difference(first, self.lead[0]) | difference(second, self.lead[1]) == 0
+                difference(first, self.words[0]) | difference(second, self.words[1]) == 0
             }
             _ => self.begins_word_by_word(ahead),
         }
     }
 
+    #[inline]
     fn begins_word_by_word(&self, ahead: &[u8]) -> bool {
-        let mut words = self.lead[..self.lead_length.div_ceil(8)].iter().enumerate();
-        self.lead_length > 0
+        let mut words = self.words[..self.length.div_ceil(8)].iter().enumerate();
+        (1..=ahead.len()).contains(&self.length)
             && words.all(|(at, (word, mask))| (scan::word(ahead, 8 * at) ^ word) & mask == 0)
     }
+}
+
+#[derive(Default)]
+struct Field {
+    lead: Lead,
+    name: String,
+    is_visited: bool,
+    /// Its start and end in the last object.
+    value: (usize, usize),
 }
 
 #[derive(Default)]
@@ -95,8 +120,9 @@ impl Layout {
         let (json, mut at, mut place, mut learnt) = (text.as_bytes(), 0, 0, 0);
         let end = loop {
             for field in &mut self.known[place..] {
-                let start = at + field.lead_length;
+                let start = at + field.lead.len();
                 let Some(Ok(end)) = field
+                    .lead
                     .begins(&json[at..])
                     .then(|| scan::value(json, start, 1))
                 else {
@@ -131,16 +157,8 @@ impl Layout {
         );
         self.known
             .resize_with(self.known.len().max(place + 1), Field::default);
-        let (field, lead) = (&mut self.known[place], &json[at..start]);
-        field.lead_length = if lead.len() <= 8 * LEAD_WORDS {
-            lead.len()
-        } else {
-            0
-        };
-        field.lead = std::array::from_fn(|at| {
-            let bits = 8 * lead.len().saturating_sub(8 * at).min(8) as u32;
-            (scan::word(lead, 8 * at), u64::MAX.unbounded_shr(64 - bits))
-        });
+        let field = &mut self.known[place];
+        field.lead = Lead::new(&json[at..start]);
         (*name).clone_into(&mut field.name);
         (field.is_visited, field.value) = (false, (start, end));
         Some(end)

@@ -5,6 +5,7 @@
 //! Internal to Headrace: this crate has no stable API. The Rust SDK wraps what plugins may use.
 
 mod layout;
+mod plan;
 mod scan;
 
 use std::borrow::Cow;
@@ -12,6 +13,7 @@ use std::borrow::Cow;
 use serde::de::IgnoredAny;
 
 pub use self::layout::Layout;
+pub use self::plan::{Cursor, Plan};
 use self::scan::{Flaw, Name, Scanned};
 
 /// The deepest that arrays and objects may nest.
@@ -19,7 +21,9 @@ pub const MAX_DEPTH: usize = 128;
 
 #[inline]
 pub fn text(bytes: &[u8]) -> Result<&str, String> {
-    str::from_utf8(bytes)
+    // Only the standard library's check, which is slower, says where it fails.
+    simdutf8::basic::from_utf8(bytes)
+        .or_else(|_| str::from_utf8(bytes))
         .map_err(|error| format!("is not UTF-8 text, from byte {}", error.valid_up_to()))
 }
 
@@ -204,6 +208,27 @@ mod tests {
                 prop_assert_eq!(outcome, fields(json, |name, value| alone.push((name.to_owned(), value))));
                 prop_assert_eq!(in_turn, alone);
                 prop_assert_eq!(checking.validate(json), validate(json));
+            }
+        }
+
+        #[test]
+        fn a_plan_reads_each_object_as_if_it_came_alone(first in nearly_json(), second in nearly_json(), number in "-?[0-9]{1,20}") {
+            let mut plan = Plan::default();
+            let turned = format!(r#"{{"k":{second},"id":{number}, "seven_bits":{first}}}"#);
+            let first = format!(r#"{{"id":{number}, "seven_bits":{first},"k":{second}}}"#);
+            let alike = [first.replace(':', ": "), first.replace('{', ","), first.replace(',', "{"), first[..6].into(), turned, second];
+            for json in alike.iter().flat_map(|json| [&first, &first, json, json]) {
+                let mut found = Vec::new();
+                let outcome = plan.read(json, str::to_owned, |name, cursor| {
+                    let value = cursor.integer().map(|number| number.to_string())
+                        .or_else(|| cursor.plain_string(8).map(|text| format!("\"{text}\"")))
+                        .or_else(|| cursor.value().map(String::from))?;
+                    found.push((name.clone(), value));
+                    Some(())
+                });
+                let spelled = |(name, value)| (name, if value == "-0" { "0" } else { value }.to_owned());
+                let expected = entries(json).ok().map(|all| Vec::from_iter(all.into_iter().map(spelled)));
+                prop_assert_eq!(outcome.map(|()| found), expected);
             }
         }
     }

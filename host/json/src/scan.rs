@@ -113,15 +113,10 @@ pub(super) fn name(json: &[u8], start: usize) -> Scanned<(Name, usize)> {
 /// Also tells whether the string has escapes.
 #[inline(always)]
 fn string(json: &[u8], mut at: usize) -> Scanned<(usize, bool)> {
-    let below =
-        |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word & HIGH_BITS;
-    let equal = |word: u64, byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
     let mut has_escapes = false;
     at += 1;
     loop {
-        at = until(json, at, |word| {
-            below(word, b' ') | equal(word, b'"') | equal(word, b'\\')
-        });
+        at = plain_text(json, at);
         at += match json[at..] {
             [b'"', ..] => return Ok((at + 1, has_escapes)),
             [
@@ -134,6 +129,45 @@ fn string(json: &[u8], mut at: usize) -> Scanned<(usize, bool)> {
         };
         has_escapes = true;
     }
+}
+
+/// `None` unless it is a string with no escapes.
+#[inline(always)]
+pub(super) fn plain_string(json: &[u8], at: usize) -> Option<usize> {
+    if byte(json, at) != b'"' {
+        return None;
+    }
+    let end = plain_text(json, at + 1);
+    (byte(json, end) == b'"').then_some(end + 1)
+}
+
+/// Moves up to the next quote, backslash or control character.
+#[inline(always)]
+fn plain_text(json: &[u8], at: usize) -> usize {
+    let below =
+        |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word & HIGH_BITS;
+    let equal = |word: u64, byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
+    until(json, at, |word| {
+        below(word, b' ') | equal(word, b'"') | equal(word, b'\\')
+    })
+}
+
+/// Also returns the number. `None` unless it has up to 18 digits, no fraction and no exponent.
+#[inline(always)]
+pub(super) fn integer(json: &[u8], at: usize) -> Option<(i64, usize)> {
+    let is_negative = byte(json, at) == b'-';
+    let start = at + usize::from(is_negative);
+    let (mut end, mut number) = (start, 0_i64);
+    while let digit @ b'0'..=b'9' = byte(json, end) {
+        number = number.wrapping_mul(10).wrapping_add((digit - b'0').into());
+        end += 1;
+    }
+    let most_digits = if byte(json, start) == b'0' { 1 } else { 18 };
+    if !(1..=most_digits).contains(&(end - start)) || matches!(byte(json, end), b'.' | b'e' | b'E')
+    {
+        return None;
+    }
+    Some((if is_negative { -number } else { number }, end))
 }
 
 #[inline(always)]

@@ -81,7 +81,7 @@ pub fn template(language: Language, kind: Kind) -> Vec<File> {
 pub fn sdk(language: Language) -> Vec<File> {
     let parts: &[&[File]] = match language {
         Language::Rust => &[
-            files!("host/json/" in "": "Cargo.toml", "src/lib.rs", "src/layout.rs", "src/scan.rs"),
+            files!("host/json/" in "": "Cargo.toml", "src/lib.rs", "src/layout.rs", "src/plan.rs", "src/scan.rs"),
             files!("plugins/sdk/rust/" in "": "Cargo.toml"),
             files!("plugins/sdk/rust/src/" in "": "lib.rs", "data.rs", "headers.rs", "json.rs", "packed.rs", "record.rs", "sink.rs"),
         ],

@@ -157,7 +157,7 @@ impl Writer for &PluginSink {
     ) -> Result<Box<dyn Append + 'a>, Fault> {
         Ok(Box::new(PluginAppend {
             sink: self,
-            records: input.records,
+            records: input.records.to_vec(),
         }))
     }
 
@@ -168,7 +168,7 @@ impl Writer for &PluginSink {
 
 struct PluginAppend<'a> {
     sink: &'a PluginSink,
-    records: &'a [Record<'a>],
+    records: Vec<Record<'a>>,
 }
 
 #[async_trait]

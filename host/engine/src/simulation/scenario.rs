@@ -59,6 +59,8 @@ pub enum Hints {
     Certain,
     /// Any of the records, whether it is bad or not.
     RandomSuspects,
+    /// Some of the bad records, and not always the first.
+    Independent,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -151,7 +153,12 @@ impl Scenario {
             sink,
             lanes: one_of(&[LaneCount::One, LaneCount::ByCores, LaneCount::UpTo(3)]),
             commits,
-            hints: one_of(&[Hints::None, Hints::Certain, Hints::RandomSuspects]),
+            hints: one_of(&[
+                Hints::None,
+                Hints::Certain,
+                Hints::RandomSuspects,
+                Hints::Independent,
+            ]),
             on_bad,
             max_bad: (on_bad != OnBad::Stop && fastrand::bool()).then_some(share),
             limits: BatchLimits {

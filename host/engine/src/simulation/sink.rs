@@ -99,7 +99,7 @@ impl Writer for ScriptedWriter<'_> {
         self.early_fence = owned(input.fence);
         Ok(Box::new(ScriptedAppend {
             world: self.world,
-            records: input.records,
+            records: input.records.to_vec(),
             staged: Staged::default(),
             finished: &mut self.staged,
             first_append: &mut self.first_append,
@@ -205,7 +205,7 @@ fn land(
 
 struct ScriptedAppend<'a> {
     world: &'a Arc<World>,
-    records: &'a [Record<'a>],
+    records: Vec<Record<'a>>,
     staged: Staged,
     finished: &'a mut Staged,
     first_append: &'a mut Option<Instant>,
@@ -240,6 +240,12 @@ impl Append for ScriptedAppend<'_> {
             let culprit = match self.world.scenario.hints {
                 Hints::None => Culprit::Unknown,
                 Hints::Certain => Culprit::Certain(bad),
+                Hints::Independent => {
+                    let named = indices.iter().filter(|&&index| {
+                        self.has_defect(index, Defect::Refused) && fastrand::bool()
+                    });
+                    Culprit::Independent(named.map(|&index| (index, cause())).collect())
+                }
                 Hints::RandomSuspects => Culprit::Suspects(
                     indices
                         .iter()

@@ -118,7 +118,7 @@ impl Writer for FileWriter<'_> {
         input: AppendInput<'a>,
     ) -> Result<Box<dyn Append + 'a>, Fault> {
         Ok(Box::new(FileAppend {
-            records: input.records,
+            records: input.records.to_vec(),
             lines: String::new(),
             uncommitted: &mut self.uncommitted,
         }))
@@ -136,7 +136,7 @@ impl Writer for FileWriter<'_> {
 }
 
 struct FileAppend<'a> {
-    records: &'a [Record<'a>],
+    records: Vec<Record<'a>>,
     lines: String,
     uncommitted: &'a mut String,
 }

@@ -203,7 +203,7 @@ impl Writer for &HttpSink {
     ) -> Result<Box<dyn Append + 'a>, Fault> {
         Ok(Box::new(HttpAppend {
             sink: self,
-            records: input.records,
+            records: input.records.to_vec(),
             sent_below: 0,
         }))
     }
@@ -215,7 +215,7 @@ impl Writer for &HttpSink {
 
 struct HttpAppend<'a> {
     sink: &'a HttpSink,
-    records: &'a [Record<'a>],
+    records: Vec<Record<'a>>,
     /// What one source record became may take several requests, and those that succeeded are not
     /// repeated.
     sent_below: usize,

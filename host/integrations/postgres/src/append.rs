@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use headrace_core::{
-    Append, Culprit, DeadLetter, Fault, OriginCount, Record, Screened, WriteError,
+    Append, Culprit, DeadLetter, Fault, OriginCount, Records, Screened, WriteError,
 };
 use tokio_postgres::error::{DbError, SqlState};
 
@@ -20,11 +20,13 @@ use crate::write::{
 };
 
 const KEEP: &str = "RELEASE write; SAVEPOINT write";
+/// With more suspects than this, most records are bad, and `max_bad` may well halt at an early one.
+const MAX_TRIED_AT_ONCE: usize = 2000;
 
 pub(crate) struct PostgresAppend<'a> {
     sink: &'a PostgresSink,
     session: Session,
-    records: &'a [Record<'a>],
+    records: &'a Records<'a>,
     routing: Routing<'a>,
     binary_copy: Option<BinaryCopy<'a>>,
     /// With a binary COPY, these are made only to look into a refusal.
@@ -59,7 +61,7 @@ impl<'a> PostgresAppend<'a> {
     pub fn new(
         sink: &'a PostgresSink,
         session: Session,
-        records: &'a [Record<'a>],
+        records: &'a Records<'a>,
         routing: Routing<'a>,
         binary_copy: Option<BinaryCopy<'a>>,
         rows: Option<Rows>,
@@ -93,7 +95,7 @@ impl<'a> PostgresAppend<'a> {
 
     fn rows(&self) -> &Rows {
         self.rows
-            .get_or_init(|| Rows::encode(self.records, &self.routing))
+            .get_or_init(|| Rows::encode(&self.records.to_vec(), &self.routing))
     }
 
     fn table_writer(&self, index: usize) -> TableWriter<'_> {
@@ -173,8 +175,7 @@ impl<'a> PostgresAppend<'a> {
             }
         }
         let cause = cause(error, &table.name, column);
-        let is_violation =
-            [SqlState::CHECK_VIOLATION, SqlState::NOT_NULL_VIOLATION].contains(error.code());
+        let is_violation = is_violation(error);
         let mut culprit = match line {
             _ if verdict == Blame::Unclear && column.is_none() && is_alone => return Ok(fault()),
             Some(line) if column.is_some() || is_violation || error.constraint().is_some() => {
@@ -192,7 +193,7 @@ impl<'a> PostgresAppend<'a> {
         // costs.
         if is_violation && !is_alone && !self.has_sought_violations {
             match self.after_pending(table_writer.violations(group)).await {
-                Ok(suspects) if !suspects.is_empty() => culprit = Culprit::Suspects(suspects),
+                Ok(suspects) if !suspects.is_empty() => culprit = self.confirm(suspects).await?,
                 Ok(_) | Err(Failure::Server(_)) => {}
                 Err(failure) => return Err(failure),
             }
@@ -200,6 +201,40 @@ impl<'a> PostgresAppend<'a> {
         }
         Ok(WriteError::Refused { cause, culprit })
     }
+
+    /// Tries the suspects of a CHECK or NOT NULL violation all at once, where no row can affect
+    /// another's verdict. The good records then go in one COPY, and not in one for each gap.
+    async fn confirm(&self, mut suspects: Vec<usize>) -> Result<Culprit, Failure> {
+        suspects.sort_unstable();
+        let target = self.table_writer(suspects[0]).target;
+        let is_independent = !target.has_row_observer && !target.table.is_view();
+        let Some(binary_copy) = self
+            .binary_copy
+            .as_ref()
+            .filter(|_| is_independent && suspects.len() <= MAX_TRIED_AT_ONCE)
+        else {
+            return Ok(Culprit::Suspects(suspects));
+        };
+        let refused = match binary_copy.try_each(&self.session, &suspects).await {
+            Err(Failure::Server(_)) => Vec::new(),
+            outcome => outcome?,
+        };
+        let mut bad = Vec::new();
+        for (index, error) in refused {
+            if is_violation(&error) && TableFault::possible(&error).is_empty() {
+                bad.push((index, cause(&error, &target.table.name, None)));
+            }
+        }
+        Ok(if bad.len() == suspects.len() {
+            Culprit::Independent(bad)
+        } else {
+            Culprit::Suspects(suspects)
+        })
+    }
+}
+
+fn is_violation(error: &DbError) -> bool {
+    [SqlState::CHECK_VIOLATION, SqlState::NOT_NULL_VIOLATION].contains(error.code())
 }
 
 #[async_trait]

@@ -6,7 +6,8 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 use async_trait::async_trait;
 use headrace_core::{
-    Batch, Encoded, Fault, Guarantee, LaneCount, OffsetStore, Sink, SinkTerms, Writer, metrics,
+    Batch, Encoded, Fault, Guarantee, LaneCount, OffsetStore, Records, Sink, SinkTerms, Writer,
+    metrics,
 };
 use prometheus::{IntCounter, IntCounterVec};
 
@@ -24,6 +25,8 @@ use crate::{Name, PostgresSettings};
 
 /// PostgreSQL's own limit.
 const MAX_COLUMNS: usize = 1600;
+/// A batch for a table so wide that its cells take more is encoded only when it is written.
+const MAX_CELL_BYTES_AHEAD: usize = 2 << 20;
 
 static UNKNOWN_FIELDS: LazyLock<IntCounterVec> = LazyLock::new(|| {
     metrics::counter(
@@ -177,23 +180,32 @@ impl Sink for PostgresSink {
     }
 
     fn encode(&self, batch: &Batch) -> Option<Encoded> {
-        if self
-            .settings_by_table
-            .all()
-            .all(|it| it.mode != Mode::Insert)
-        {
-            return None;
-        }
-        let records = Vec::from_iter(batch.results());
+        let records = Records::results_of(std::slice::from_ref(batch));
         let mut routing = Routing::default();
-        for topic in self.topics(&records) {
+        for topic in self.topics(records.topic_runs()) {
             routing.add(topic, self.known_target(topic)?);
         }
-        let tuples = Tuples::encode(&records, &routing)?;
-        let bytes = tuples.tables.iter().map(|table| table.bytes.len()).sum();
+        let targets = || routing.targets.iter();
+        let only_appends = self
+            .settings_by_table
+            .all()
+            .all(|it| it.mode == Mode::Insert);
+        // A batch with nothing to write must be of the same kind as its neighbours.
+        if targets().all(|it| it.takes_binary_copy()) && (only_appends || targets().len() > 0) {
+            let tuples = Tuples::encode(&records, &routing)?;
+            return Some(Encoded {
+                bytes: tuples.tables.iter().map(|table| table.bytes.len()).sum(),
+                data: Box::new(tuples),
+            });
+        }
+        let widest = targets().map(|it| it.table.columns.len() + it.inputs.len());
+        if records.len() * Rows::bytes_per_row(widest.max().unwrap_or(0)) > MAX_CELL_BYTES_AHEAD {
+            return None;
+        }
+        let rows = Rows::encode_ahead(&records.to_vec(), &routing)?;
         Some(Encoded {
-            data: Box::new(tuples),
-            bytes,
+            bytes: rows.bytes(),
+            data: Box::new(rows),
         })
     }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use headrace_core::{Fault, Record};
+use headrace_core::{Fault, Record, Records};
 use tokio_postgres::error::SqlState;
 
 use crate::bookkeeping::{Intent, try_ddl};
@@ -202,7 +202,7 @@ impl PostgresSink {
     async fn target(
         &self,
         table: &str,
-        records: &[Record<'_>],
+        records: &Records<'_>,
     ) -> Result<Option<Arc<Target>>, Fault> {
         if let Some(target) = self.tables.lock().unwrap().targets.get(table) {
             return Ok(Some(target.clone()));
@@ -214,6 +214,7 @@ impl PostgresSink {
             found => return found.ok_or_else(|| missing(table)).map(Some),
         }
         let types = computed::given_types(&mut session, settings).await?;
+        let records = records.to_vec();
         let its_own = records
             .iter()
             .filter(|record| self.settings.table_for(record.topic).as_deref() == Ok(table));
@@ -228,23 +229,27 @@ impl PostgresSink {
         self.load(&mut session, table, Intent::Work).await
     }
 
-    /// Those that need a table, which a tombstone that is skipped does not.
-    pub(crate) fn topics<'a>(&self, records: &[Record<'a>]) -> BTreeSet<&'a str> {
-        let has_effect = |run: &&[Record]| {
-            run.iter()
-                .any(|record| record.value.is_some() || self.settings.truncates_for(record))
-                || self.settings_by_table.of_topic(run[0].topic).deletes()
-        };
-        records
-            .chunk_by(Record::has_topic_of)
-            .filter(has_effect)
-            .map(|run| run[0].topic)
-            .collect()
+    /// Those that need a table, which a tombstone that is skipped does not. Each run of records
+    /// comes with its topic.
+    pub(crate) fn topics<'a>(
+        &self,
+        runs: impl Iterator<Item = (&'a str, impl Iterator<Item = Record<'a>>)>,
+    ) -> BTreeSet<&'a str> {
+        let mut topics = BTreeSet::new();
+        for (topic, mut run) in runs {
+            if run.any(|record| record.value.is_some() || self.settings.truncates_for(&record))
+                || self.settings_by_table.of_topic(topic).deletes()
+            {
+                topics.insert(topic);
+            }
+        }
+        topics
     }
 
-    pub(crate) async fn route<'a>(&self, records: &[Record<'a>]) -> Result<Routing<'a>, Fault> {
+    pub(crate) async fn route<'a>(&self, records: &Records<'a>) -> Result<Routing<'a>, Fault> {
         let mut routing = Routing::default();
-        for topic in self.topics(records) {
+        let topics = self.topics(records.topic_runs());
+        for topic in topics {
             match self.settings.table_for(topic) {
                 Ok(table) => self
                     .target(&table, records)

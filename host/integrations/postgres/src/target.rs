@@ -168,6 +168,10 @@ impl Target {
         self.mode == Mode::Insert && !self.table.has_row_security && !self.table.has_rules
     }
 
+    pub fn takes_binary_copy(&self) -> bool {
+        self.takes_copy() && self.computed.is_empty()
+    }
+
     /// For a view, whose indexes the catalog does not show, SQL that fails unless its table has a
     /// unique index on the key.
     pub fn key_probe(&self) -> Option<String> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use async_trait::async_trait;
-use headrace_core::{Append, AppendInput, Fault, Fence, Record, Writer};
+use headrace_core::{Append, AppendInput, Fault, Fence, Writer};
 
 use crate::PostgresSink;
 use crate::append::{PostgresAppend, UncommittedTransaction};
@@ -109,10 +109,13 @@ impl Writer for PostgresWriter<'_> {
                     "these tables need their rows in order; going on with one write at a time",
                 ));
             }
-            let copy = BinaryCopy::of(encoded, &routing.targets);
-            let rows = copy.is_none().then(|| Rows::encode(records, &routing));
+            let copy = BinaryCopy::of(encoded, &routing);
+            let rows = copy.is_none().then(|| {
+                Rows::join(encoded, &routing)
+                    .unwrap_or_else(|| Rows::encode(&records.to_vec(), &routing))
+            });
             let mut session = sink.session().await?;
-            session.expect_bytes(records.iter().map(Record::size).sum());
+            session.expect_bytes(records.max_bytes());
             let is_current = self
                 .try_begin(&mut session, &routing.targets, fence)
                 .await?;

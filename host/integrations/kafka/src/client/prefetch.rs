@@ -21,6 +21,7 @@ use crate::client::context::Context;
 use crate::client::prefetch_limit::PrefetchLimit;
 
 const SIZES_SAMPLED: usize = 8;
+const SMALLEST_PAGE: usize = 4096;
 
 pub(crate) struct Prefetch {
     consumer: Arc<BaseConsumer<Context>>,
@@ -150,7 +151,8 @@ impl Message {
     }
 
     pub fn error(&self) -> Option<RDKafkaErrorCode> {
-        Some(self.raw().err.into()).filter(|&code| code != RDKafkaErrorCode::NoError)
+        let code = self.raw().err;
+        (code != rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR).then(|| code.into())
     }
 
     pub fn is_from_the_partition_of(&self, other: &Self) -> bool {
@@ -189,12 +191,27 @@ impl Message {
             .filter(|&epoch| epoch >= 0 && self.error().is_none())
     }
 
+    /// Whether it is known to have no headers. librdkafka would allocate a parser to find that out.
+    fn lacks_headers(&self) -> bool {
+        let raw = self.raw();
+        // Only Kafka's record format 2 has epochs. In it, the count of headers follows the value.
+        if raw.payload.is_null() || raw.len == 0 || self.leader_epoch().is_none() {
+            return false;
+        }
+        let count = raw.payload.cast::<u8>().wrapping_add(raw.len);
+        // SAFETY: a value that is not empty points into its record, in a buffer that the message
+        // keeps alive. Even for a record that is cut short, the byte is on the page of the value's
+        // last. The test of headers beside every kind of value fails if a later version copies them.
+        !count.addr().is_multiple_of(SMALLEST_PAGE) && unsafe { count.read_volatile() } == 0
+    }
+
     fn headers(&self) -> impl Iterator<Item = (&CStr, Option<&[u8]>)> {
         let mut headers = ptr::null_mut();
         // SAFETY: every pointer comes from the message, which owns what it points to and outlives
         // the iterator.
         unsafe {
-            let has_headers = self.error().is_none()
+            let has_headers = !self.lacks_headers()
+                && self.error().is_none()
                 && rd_kafka_message_headers(self.0, &mut headers)
                     == rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR;
             let count = if has_headers {
@@ -212,6 +229,7 @@ impl Message {
 
     /// The headers are packed into `scratch`. Bytes of a name that are not UTF-8 become U+FFFD, as
     /// in Java.
+    #[inline]
     pub fn record<'a>(&'a self, topic: &'a str, scratch: &'a mut Vec<u8>) -> Record<'a> {
         let raw = self.raw();
         scratch.clear();

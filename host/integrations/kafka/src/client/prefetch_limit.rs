@@ -27,6 +27,8 @@ pub(crate) struct PrefetchLimit {
     /// As configured.
     max_records: usize,
     max_bytes: usize,
+    /// The limit is divided by this.
+    pub crowding: usize,
     record_bytes: usize,
     window_start: Instant,
     taken: usize,
@@ -61,6 +63,7 @@ impl PrefetchLimit {
             consumer,
             max_records,
             max_bytes,
+            crowding: 1,
             record_bytes: 1,
             window_start: Instant::now(),
             taken: 0,
@@ -93,9 +96,10 @@ impl PrefetchLimit {
             self.taken_in_last_window = std::mem::take(&mut self.taken);
         }
         let by_rate = self.taken.max(self.taken_in_last_window);
-        let wanted = by_rate
+        let alone = by_rate
             .min(self.max_bytes / self.record_bytes)
-            .max(MIN_RECORDS);
+            .min(self.max_records);
+        let wanted = (alone / self.crowding).max(MIN_RECORDS);
         let records = wanted.next_power_of_two().min(self.max_records);
         if std::mem::replace(&mut self.records, records) == records {
             return;

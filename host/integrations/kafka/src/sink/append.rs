@@ -19,7 +19,7 @@ use crate::client::context::code_of;
 
 pub(super) struct KafkaAppend<'a, 's> {
     pub sink: &'s KafkaSink,
-    pub records: &'a [Record<'a>],
+    pub records: Vec<Record<'a>>,
     /// By the record's own topic. One that gives no valid name is missing.
     pub topics: BTreeMap<&'a str, Arc<Topic>>,
     /// Present if delivery is exactly once.

@@ -33,15 +33,17 @@ impl Writer for KafkaWriter<'_> {
         let sink = self.sink;
         waiting_for(format!("Kafka at {}", sink.connection.brokers));
         let mut topics = BTreeMap::new();
-        for run in input.records.chunk_by(|a, b| a.topic == b.topic) {
-            if let Ok(name) = sink.settings.topic_for(run[0].topic) {
-                topics.insert(run[0].topic, sink.topic(name).await?);
+        for (topic, _) in input.records.topic_runs() {
+            if !topics.contains_key(topic)
+                && let Ok(name) = sink.settings.topic_for(topic)
+            {
+                topics.insert(topic, sink.topic(name).await?);
             }
         }
         let source = sink.source.as_deref().filter(|_| input.fence.is_some());
         Ok(Box::new(KafkaAppend {
             sink,
-            records: input.records,
+            records: input.records.to_vec(),
             topics,
             transaction: source.map(|source| Transaction::new(sink, source)),
             finished: &mut self.transaction,

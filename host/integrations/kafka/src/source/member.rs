@@ -100,6 +100,9 @@ impl GroupMember {
 
     /// Shows the group that this member is alive, and serves one event.
     pub async fn poll(&mut self, timeout: Duration) -> Result<(), Interruption> {
+        if self.settings.property("queued.min.messages").is_none() {
+            self.prefetch.limit.crowding = self.budget.crowding();
+        }
         self.prefetch.limit.refresh();
         if self.token_refreshed_at.elapsed() >= self.token_lasts {
             // The monitor reports a failure.

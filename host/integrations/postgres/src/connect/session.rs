@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use deadpool::managed::Object;
 use futures_util::SinkExt;
+use futures_util::future::{join, try_join_all};
 use headrace_core::Fault;
-use tokio_postgres::error::SqlState;
+use tokio_postgres::error::{DbError, SqlState};
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Row, SimpleQueryMessage, SimpleQueryRow};
 
@@ -232,6 +233,39 @@ impl Session {
                 .await
         })
         .await
+    }
+
+    /// Runs a statement for each row of parameters, and `undo` after each, without waiting for an
+    /// answer in between. Returns the server's error for each row.
+    pub async fn try_each(
+        &self,
+        sql: &str,
+        types: &[Type],
+        rows: &[Vec<impl ToSql + Sync>],
+        undo: &str,
+    ) -> Result<Vec<Option<Box<DbError>>>, Failure> {
+        let client = &self.connection().client;
+        let statement = &self
+            .in_time(client.prepare_typed_cached(sql, types))
+            .await?;
+        let mut tries = Vec::new();
+        for row in rows {
+            // The driver sends each request when it is first polled, so these two stay together.
+            tries.push(async move {
+                let (outcome, undone) = join(
+                    client.execute_raw(statement, row),
+                    client.batch_execute(undo),
+                )
+                .await;
+                undone.map_err(|error| Fault::from(Failure::from(error)))?;
+                match outcome.map_err(Failure::from) {
+                    Ok(_) => Ok(None),
+                    Err(Failure::Server(error)) => Ok(Some(error)),
+                    Err(failure) => Err(failure),
+                }
+            });
+        }
+        self.in_time(try_join_all(tries)).await
     }
 
     pub async fn copy(

@@ -6,7 +6,7 @@
 use jiff::civil::{Date, DateTime, Time};
 use jiff::tz::Offset;
 
-use crate::catalog::Binary;
+use crate::catalog::{Binary, Temporal};
 
 pub(super) const NULL_LENGTH: [u8; 4] = (-1_i32).to_be_bytes();
 /// From 1970 to 2000.
@@ -37,20 +37,9 @@ impl Binary {
             }
             Self::Bytea => out.extend_from_slice(&hex::decode(text.strip_prefix("\\x")?).ok()?),
             Self::Uuid => out.extend_from_slice(&uuid(text)?),
-            Self::Date => out.extend_from_slice(
-                &((since_epoch(day(text.as_bytes())?.into())? / DAY) as i32).to_be_bytes(),
-            ),
-            Self::Timestamp | Self::TimestampTz => {
-                let (local, zone) = day_and_time(text.as_bytes())?;
-                let offset = if self == Self::Timestamp {
-                    zone.is_empty().then_some(0)?
-                } else {
-                    offset_minutes(zone)?
-                };
-                out.extend_from_slice(
-                    &(since_epoch(local)? - i64::from(offset) * 60_000_000).to_be_bytes(),
-                );
-            }
+            Self::Date => out.extend_from_slice(&days(text)?.to_be_bytes()),
+            Self::Timestamp => out.extend_from_slice(&local_microseconds(text)?.to_be_bytes()),
+            Self::TimestampTz => out.extend_from_slice(&microseconds(text)?.to_be_bytes()),
         }
         Some(())
     }
@@ -70,6 +59,33 @@ pub(super) fn field(
         None => out.truncate(start),
     }
     length.map(drop)
+}
+
+/// Whether a time is in the usual form, which the server cannot misread.
+pub(super) fn is_plain_time(text: &str, kind: Temporal) -> bool {
+    match kind {
+        Temporal::Date => days(text).is_some(),
+        Temporal::Timestamp => local_microseconds(text).is_some(),
+        Temporal::TimestampTz => microseconds(text).is_some(),
+        Temporal::Time | Temporal::Interval => false,
+    }
+}
+
+/// Since 2000, as are the two below.
+fn days(text: &str) -> Option<i32> {
+    Some((since_epoch(day(text.as_bytes())?.into())? / DAY) as i32)
+}
+
+fn local_microseconds(text: &str) -> Option<i64> {
+    match day_and_time(text.as_bytes())? {
+        (local, []) => since_epoch(local),
+        _ => None,
+    }
+}
+
+fn microseconds(text: &str) -> Option<i64> {
+    let (local, zone) = day_and_time(text.as_bytes())?;
+    Some(since_epoch(local)? - i64::from(offset_minutes(zone)?) * 60_000_000)
 }
 
 /// In microseconds. The last two days of 9999 are out of jiff's range.

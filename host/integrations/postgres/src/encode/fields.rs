@@ -17,7 +17,7 @@ use crate::value::{Value, object};
 const MAX_NAMES: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum FieldUse {
+pub(super) enum FieldUse {
     Exact(usize),
     /// Its name differs in letter case or underscores.
     Loose(usize),
@@ -142,7 +142,7 @@ impl<'a, 't> RecordColumns<'a, 't> {
             UnknownFields::Ignore if self.target.keeps_whole_value() => {}
             UnknownFields::Ignore => {
                 self.refuse_envelope()?;
-                self.unknown().for_each(|(name, _)| count(ignored, name));
+                self.unknown().for_each(|(name, _)| count(ignored, name, 1));
             }
         }
         Ok(())
@@ -218,9 +218,7 @@ impl<'a, 't> RecordColumns<'a, 't> {
                 }
                 None => {}
             }
-            for (column, origin) in &self.target.mapped {
-                self.values[*column] = Value::at(origin, record).or(self.values[*column]);
-            }
+            self.take_mapped(record);
         }
         if !self.target.computed.is_empty() {
             self.take_inputs(record);
@@ -229,6 +227,12 @@ impl<'a, 't> RecordColumns<'a, 't> {
             self.take_key(record)?;
         }
         Ok(())
+    }
+
+    pub fn take_mapped(&mut self, record: &Record<'a>) {
+        for (column, origin) in &self.target.mapped {
+            self.values[*column] = Value::at(origin, record).or(self.values[*column]);
+        }
     }
 
     /// Of a tombstone, only the key is computed.
@@ -323,7 +327,7 @@ impl<'a, 't> RecordColumns<'a, 't> {
         place
     }
 
-    fn find(&self, name: &str) -> FieldUse {
+    pub fn find(&self, name: &str) -> FieldUse {
         let Target {
             table,
             mapped,
@@ -357,7 +361,7 @@ impl<'a, 't> RecordColumns<'a, 't> {
         }
     }
 
-    fn take_key(&mut self, record: &Record<'a>) -> Result<(), Cause> {
+    pub fn take_key(&mut self, record: &Record<'a>) -> Result<(), Cause> {
         let Target {
             key: columns,
             table,
@@ -427,14 +431,17 @@ fn may_be_object(value: Value) -> bool {
     })
 }
 
-fn count(counts: &mut Ignored, name: &str) {
+pub(super) fn count(counts: &mut Ignored, name: &str, times: u64) {
     let (name, is_full) = (
         &name[..name.floor_char_boundary(100)],
         counts.len() >= MAX_UNKNOWN_NAMES,
     );
     match counts.get_mut(name) {
-        Some(count) => *count += 1,
-        None if is_full => counts.values_mut().take(1).for_each(|count| *count += 1),
-        None => _ = counts.insert(name.into(), 1),
+        Some(count) => *count += times,
+        None if is_full => counts
+            .values_mut()
+            .take(1)
+            .for_each(|count| *count += times),
+        None => _ = counts.insert(name.into(), times),
     }
 }

@@ -15,7 +15,7 @@ use regex::{Captures, Regex};
 
 use super::number::scaled;
 use super::time_spelling::{self, Digits};
-use super::{TextForm, geometry, structured, time};
+use super::{TextForm, binary, geometry, structured, time};
 use crate::PostgresSettings;
 use crate::catalog::{Kind, Temporal};
 use crate::mapping::EpochUnit;
@@ -217,6 +217,10 @@ impl TextEncoder {
     }
 
     fn time(&self, text: &str, kind: Temporal, out: &mut String) -> Result<TextForm, String> {
+        if binary::is_plain_time(text, kind) {
+            out.push_str(text);
+            return Ok(TextForm::Plain);
+        }
         let has_unit = self.epoch_unit.or(self.column_unit).is_some();
         if kind == Temporal::Interval && has_unit && text.parse::<i64>().is_ok() {
             return self.count(text, None, kind, out);

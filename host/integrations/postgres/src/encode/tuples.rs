@@ -7,16 +7,17 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use headrace_core::{Record, Screened, Type};
-use memchr::memchr;
+use headrace_core::{Record, Records, Screened};
 
-use super::binary::{NULL_LENGTH, field};
 use super::fields::RecordColumns;
-use super::{Ignored, Routing, Rows, TextForm};
-use crate::catalog::{Binary, Column, Kind};
+use super::plan::{RowBuilder, TablePlan};
+use super::tuple_builder::TupleBuilder;
+use super::{Ignored, Routing, Rows};
 use crate::evolve::NewColumns;
 use crate::target::Target;
-use crate::value::Value;
+
+/// The size of so many tuples decides how much room is set aside for the rest.
+const SAMPLED_TUPLES: usize = 16;
 
 /// The tuples of one batch.
 pub(crate) struct Tuples {
@@ -35,235 +36,145 @@ pub(crate) struct TableTuples {
     pub ignored: Ignored,
 }
 
-/// What goes into a column.
-enum ColumnFill {
-    /// The record's value, or else this field.
-    Or(Binary, Vec<u8>),
-    /// The record's value. COPY has no way to ask for a default in one row.
-    Always(Binary),
-    /// Nothing, since the column is not listed.
-    Never,
-}
-
-impl ColumnFill {
-    fn of(column: &Column, is_filled_at_first: bool) -> Self {
-        let Some(binary) = column.r#type.binary.filter(|_| !column.is_generated) else {
-            return Self::Never;
-        };
-        let mut constant = Vec::new();
-        match (&column.default, column.constant_default()) {
-            (None, _) => Self::Or(binary, NULL_LENGTH.into()),
-            (_, Some(text)) if field(&mut constant, |out| binary.write(text, out)).is_some() => {
-                Self::Or(binary, constant)
-            }
-            _ if is_filled_at_first => Self::Always(binary),
-            _ => Self::Never,
+impl TableTuples {
+    /// The fields in the tuple of the record with this index, one for each of `columns`.
+    pub fn fields_of(&self, index: usize) -> Option<Vec<Option<&[u8]>>> {
+        let at = self.ends.binary_search_by_key(&index, |it| it.0).ok()?;
+        let start = at.checked_sub(1).map_or(0, |before| self.ends[before].1);
+        let mut rest = &self.bytes[start + size_of::<i16>()..];
+        let mut fields = Vec::new();
+        for _ in &self.columns {
+            let length = i32::from_be_bytes(rest.split_off(..4)?.try_into().ok()?);
+            fields.push(match usize::try_from(length) {
+                Ok(length) => Some(rest.split_off(..length)?),
+                Err(_) => None,
+            });
         }
+        Some(fields)
     }
 }
 
 struct TupleEncoder<'a, 't> {
     target: &'t Arc<Target>,
+    /// About how many tuples there will be, and the most bytes to set aside for them.
+    expected_records: usize,
+    max_reserved_bytes: usize,
+    plan: TablePlan<'a, 't>,
     record_columns: RecordColumns<'a, 't>,
-    /// Empty before the first tuple.
-    fills: Vec<ColumnFill>,
-    columns: Vec<usize>,
-    bytes: Vec<u8>,
+    builder: TupleBuilder<'t>,
     ends: Vec<(usize, usize)>,
     ignored: Ignored,
-    /// These two are for the record at hand: a value as text, and the columns whose values are
-    /// NULL.
-    encoded: String,
-    nulls: Vec<usize>,
 }
 
 impl Tuples {
     /// `None` unless each record is a tombstone that is skipped, or has a JSON object that is
-    /// either plain or bad.
-    pub fn encode(records: &[Record], routing: &Routing) -> Option<Self> {
-        let room = records.iter().map(Record::size).sum::<usize>() / routing.targets.len().max(1);
-        let encoders = routing
-            .targets
-            .iter()
-            .map(|target| TupleEncoder::new(target, room));
-        let mut encoders = encoders.collect::<Option<Vec<_>>>()?;
+    /// either plain or bad. Every target must take a binary COPY.
+    pub fn encode(records: &Records, routing: &Routing) -> Option<Self> {
+        let shares = routing.targets.len().max(1);
+        let mut encoders = Vec::from_iter(routing.targets.iter().map(|target| {
+            TupleEncoder::new(target, records.len() / shares, records.max_bytes() / shares)
+        }));
         let mut screened = Vec::new();
         let mut indices = 0..;
-        for run in records.chunk_by(Record::has_topic_of) {
-            let mut encoder = routing
-                .target_of
-                .get(run[0].topic)
-                .map(|&at| &mut encoders[at]);
-            for (record, index) in run.iter().zip(&mut indices) {
+        for (topic, run) in records.topic_runs() {
+            let mut encoder = routing.target_of.get(topic).map(|&at| &mut encoders[at]);
+            for (record, index) in run.zip(&mut indices) {
                 if let Some(encoder) = encoder.as_mut().filter(|_| record.value.is_some()) {
-                    let is_filled = encoder.record_columns.fill(record).is_ok();
+                    if encoder.push(index, &record).is_some() {
+                        continue;
+                    }
                     if !encoder.record_columns.has_read_value {
                         return None;
                     }
-                    if is_filled && encoder.push(index, record).is_some() {
-                        continue;
-                    }
-                    encoder
-                        .bytes
-                        .truncate(encoder.ends.last().map_or(0, |&(_, end)| end));
                 }
-                let mut alone = Rows::encode(&[*record], routing);
+                let mut alone = Rows::encode(&[record], routing);
                 if !alone.wanted.iter().all(NewColumns::is_empty) {
                     return None;
                 }
                 screened.push((index, alone.screened.pop()?.1));
             }
         }
-        let tables = encoders
-            .into_iter()
-            .filter(|encoder| !encoder.ends.is_empty())
-            .map(|encoder| {
-                let TupleEncoder {
-                    target,
-                    columns,
-                    bytes,
-                    ends,
-                    ignored,
-                    ..
-                } = encoder;
-                TableTuples {
-                    target: target.clone(),
-                    columns,
-                    bytes: bytes.into(),
-                    ends,
-                    ignored,
-                }
-            });
+        encoders.retain(|encoder| !encoder.ends.is_empty());
         Some(Self {
             targets: routing.targets.clone(),
-            tables: tables.collect(),
+            tables: encoders.into_iter().map(TupleEncoder::finish).collect(),
             screened,
         })
     }
 }
 
-impl<'t> TupleEncoder<'_, 't> {
-    fn new(target: &'t Arc<Target>, room: usize) -> Option<Self> {
-        (target.takes_copy() && target.computed.is_empty()).then(|| Self {
+impl<'a, 't> TupleEncoder<'a, 't> {
+    fn new(target: &'t Arc<Target>, records: usize, bytes: usize) -> Self {
+        Self {
             target,
+            expected_records: records,
+            max_reserved_bytes: bytes,
+            plan: TablePlan::new(target),
             record_columns: RecordColumns::new(target),
-            fills: Vec::new(),
-            columns: Vec::new(),
-            bytes: Vec::with_capacity(room),
-            ends: Vec::new(),
+            builder: TupleBuilder::new(target),
+            ends: Vec::with_capacity(records),
             ignored: Ignored::new(),
-            encoded: String::new(),
-            nulls: Vec::new(),
-        })
+        }
     }
 
-    /// Appends the record that is in `record_columns`. After `None`, `bytes` ends in half a tuple.
-    fn push(&mut self, index: usize, record: &Record) -> Option<()> {
-        let Self {
-            target,
-            record_columns,
-            bytes,
-            encoded,
-            nulls,
-            ..
-        } = self;
-        let columns = &target.table.columns;
-        if self.ends.is_empty() {
-            self.fills = columns
-                .iter()
-                .zip(&record_columns.values)
-                .map(|(it, value)| ColumnFill::of(it, value.is_some()))
-                .collect();
-            self.columns = (0..columns.len())
-                .filter(|&at| !matches!(self.fills[at], ColumnFill::Never))
-                .collect();
+    /// After `None` the record is in `record_columns`, and nothing of it in the tuples.
+    #[inline]
+    fn push(&mut self, index: usize, record: &Record<'a>) -> Option<()> {
+        // The first tuple decides which columns are listed, for which it needs all its values.
+        let is_planned = !self.ends.is_empty() && {
+            self.builder.begin();
+            let (general, row) = (&mut self.record_columns, &mut self.builder);
+            self.plan.read(record, general, row).is_some()
+        };
+        if !is_planned {
+            self.push_by_full_rules(record)?;
         }
-        nulls.clear();
-        // Searching the whole record for a backslash is quicker than searching each string.
-        let is_unescaped = [record.key, record.value]
-            .iter()
-            .flatten()
-            .all(|datum| memchr(b'\\', datum.bytes).is_none());
-        bytes.extend_from_slice(&(self.columns.len() as i16).to_be_bytes());
-        for (at, ((fill, column), value)) in self
-            .fills
-            .iter()
-            .zip(columns)
-            .zip(&record_columns.values)
-            .enumerate()
-        {
-            let (binary, value) = match (fill, *value) {
-                (&ColumnFill::Or(binary, _) | &ColumnFill::Always(binary), Some(value)) => {
-                    (binary, value)
-                }
-                (ColumnFill::Or(_, otherwise), None) => {
-                    bytes.extend_from_slice(otherwise);
-                    continue;
-                }
-                (ColumnFill::Never, None) => continue,
-                _ => return None,
-            };
-            let kind = &column.r#type.kind;
-            if unchanged_text(value, binary, kind, is_unescaped)
-                .and_then(|text| field(bytes, |out| binary.write(text, out)))
-                .is_some()
-            {
-                continue;
-            }
-            encoded.clear();
-            match target
-                .text_encoder
-                .encode(value, kind, target.epoch_units[at], encoded)
-                .ok()?
-            {
-                None => {
-                    nulls.push(at);
-                    bytes.extend_from_slice(&NULL_LENGTH);
-                }
-                Some(TextForm::Zoned) => return None,
-                Some(_) => field(bytes, |out| binary.write(encoded, out))?,
-            }
+        let end = self.builder.keep();
+        self.ends.push((index, end));
+        if self.ends.len() == SAMPLED_TUPLES {
+            let expected = end / SAMPLED_TUPLES * self.expected_records;
+            self.builder
+                .reserve(self.max_reserved_bytes.min(expected + expected / 16));
         }
-        let mut wanted = NewColumns::default();
-        record_columns
-            .check_row(
-                false,
-                |column| nulls.contains(&column),
-                &mut wanted,
-                &mut self.ignored,
-            )
-            .ok()?;
-        if !wanted.is_empty() {
-            return None;
-        }
-        self.ends.push((index, bytes.len()));
         Some(())
     }
-}
 
-/// The text of a value that the [`TextEncoder`](super::TextEncoder) would leave as it is, provided that
-/// [`Binary::write`] takes it.
-#[inline(always)]
-fn unchanged_text<'a>(
-    value: Value<'a>,
-    binary: Binary,
-    kind: &Kind,
-    is_unescaped: bool,
-) -> Option<&'a str> {
-    let Value::Field(json, schema) = value else {
-        return None;
-    };
-    // Their text may look like a number, and is none.
-    if schema.is_some_and(|schema| matches!(schema.kind, Type::Bits(_) | Type::Bytes)) {
-        return None;
+    fn push_by_full_rules(&mut self, record: &Record<'a>) -> Option<()> {
+        self.record_columns.fill(record).ok()?;
+        if !self.record_columns.has_read_value {
+            return None;
+        }
+        let values = &self.record_columns.values;
+        if self.ends.is_empty() {
+            self.builder.list_columns(|column| values[column].is_some());
+        }
+        self.builder.begin();
+        let mut nulls = Vec::new();
+        for (column, value) in values.iter().enumerate() {
+            if let &Some(value) = value
+                && self.builder.value(column, value)?
+            {
+                nulls.push(column);
+            }
+        }
+        self.builder.finish()?;
+        let mut wanted = NewColumns::default();
+        let is_null = |column| nulls.contains(&column);
+        self.record_columns
+            .check_row(false, is_null, &mut wanted, &mut self.ignored)
+            .ok()?;
+        wanted.is_empty().then_some(())
     }
-    let inside = json.strip_prefix('"').map(|rest| &rest[..rest.len() - 1]);
-    match (binary, kind) {
-        (Binary::Text, &Kind::Text { limit, .. }) => inside.filter(|text| {
-            limit.is_none_or(|limit| text.len() <= limit) && (is_unescaped || !text.contains('\\'))
-        }),
-        (Binary::Text | Binary::Jsonb | Binary::Bytea, _) => None,
-        // None of the others takes a backslash, or the word null.
-        _ => Some(inside.unwrap_or(json)),
+
+    fn finish(mut self) -> TableTuples {
+        self.plan.add_ignored_to(&mut self.ignored);
+        let (columns, bytes) = self.builder.into_tuples();
+        TableTuples {
+            target: self.target.clone(),
+            columns,
+            bytes: bytes.into(),
+            ends: self.ends,
+            ignored: self.ignored,
+        }
     }
 }

@@ -57,7 +57,8 @@ impl PostgresSink {
         let mut session = self.session().await?;
         let mut by_table = BTreeMap::<_, Vec<_>>::new();
         let mut routing = Routing::default();
-        for topic in self.topics(records) {
+        let runs = records.chunk_by(Record::has_topic_of);
+        for topic in self.topics(runs.map(|run| (run[0].topic, run.iter().copied()))) {
             match self.settings.table_for(topic) {
                 Ok(table) => by_table.entry(table).or_default().push(topic),
                 Err(fault) => _ = routing.unnameable.insert(topic, fault.message),

@@ -1,14 +1,19 @@
 //! Appends by binary COPY, from tuples that were made ahead.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use headrace_core::{Encoded, Screened};
+use tokio_postgres::error::DbError;
+use tokio_postgres::types::Type;
 
+use super::UNDO;
 use super::order::may_overtake;
 use crate::connect::Session;
-use crate::encode::{Ignored, Tuples};
+use crate::encode::{BinaryParameter, Ignored, Routing, TableTuples, Tuples};
 use crate::error::Failure;
+use crate::name::list;
 use crate::target::Target;
 
 /// The signature, no flags and no extension.
@@ -26,17 +31,16 @@ pub(crate) struct BinaryCopy<'a> {
 impl<'a> BinaryCopy<'a> {
     /// `None` unless the parts were made for these very targets, and one COPY into each can write
     /// them in any order.
-    pub fn of(encoded: &[(usize, &'a Encoded)], targets: &[Arc<Target>]) -> Option<Self> {
+    pub fn of(encoded: &[(usize, &'a Encoded)], routing: &Routing) -> Option<Self> {
+        let targets = &routing.targets;
         let mut parts = Vec::new();
         for &(first, part) in encoded {
             parts.push((first, part.data.downcast_ref::<Tuples>()?));
         }
-        let position =
-            |used: &Arc<Target>| targets.iter().position(|target| Arc::ptr_eq(target, used));
         let is_outdated = parts
             .iter()
             .flat_map(|(_, part)| &part.targets)
-            .any(|used| position(used).is_none());
+            .any(|used| routing.position(used).is_none());
         let overtakes_all = |target: &Arc<Target>| {
             targets
                 .iter()
@@ -49,7 +53,7 @@ impl<'a> BinaryCopy<'a> {
         // One COPY has one list of columns.
         let mut first_tuples = vec![None; targets.len()];
         for tuples in parts.iter().flat_map(|(_, part)| &part.tables) {
-            let first = first_tuples[position(&tuples.target)?].get_or_insert(tuples);
+            let first = first_tuples[routing.position(&tuples.target)?].get_or_insert(tuples);
             if first.columns != tuples.columns {
                 return None;
             }
@@ -102,6 +106,40 @@ impl<'a> BinaryCopy<'a> {
         Ok(())
     }
 
+    /// Inserts each of these records alone and undoes that, all in one round trip. They are for one
+    /// table. Returns the error of each that the server refuses.
+    ///
+    /// It goes back to the savepoint `write` after each, and needs a transaction that has not failed.
+    pub async fn try_each(
+        &self,
+        session: &Session,
+        indices: &[usize],
+    ) -> Result<Vec<(usize, Box<DbError>)>, Failure> {
+        let (mut table, mut tried, mut rows) = (None, Vec::new(), Vec::new());
+        for &index in indices {
+            let after = self.parts.partition_point(|&(first, _)| first <= index);
+            let (first, part) = self.parts[after - 1];
+            for tuples in &part.tables {
+                if let Some(fields) = tuples.fields_of(index - first) {
+                    table = Some(tuples);
+                    tried.push(index);
+                    rows.push(Vec::from_iter(
+                        fields.into_iter().map(|field| field.map(BinaryParameter)),
+                    ));
+                }
+            }
+        }
+        let Some(tuples) = table else {
+            return Ok(Vec::new());
+        };
+        let (sql, types) = insert_one(tuples);
+        let errors = session.try_each(&sql, &types, &rows, UNDO).await?;
+        let outcomes = tried.into_iter().zip(errors);
+        Ok(outcomes
+            .filter_map(|(index, error)| Some((index, error?)))
+            .collect())
+    }
+
     /// Those of the indices that are for this target, and their tuples in as few slices as may be.
     fn choose(&self, target: &Arc<Target>, mut indices: &[usize]) -> (Vec<usize>, Vec<Bytes>) {
         let (mut chosen, mut chunks) = (Vec::with_capacity(indices.len()), Vec::new());
@@ -114,6 +152,12 @@ impl<'a> BinaryCopy<'a> {
             ) else {
                 continue;
             };
+            if let Some(own) = all_of(tuples, first, indices) {
+                chosen.extend_from_slice(&indices[own.clone()]);
+                chunks.push(tuples.bytes.clone());
+                indices = &indices[own.end..];
+                continue;
+            }
             let skipped = tuples.ends.partition_point(|(at, _)| first + at < lowest);
             let start = skipped
                 .checked_sub(1)
@@ -138,4 +182,34 @@ impl<'a> BinaryCopy<'a> {
         chunks.retain(|chunk| !chunk.is_empty());
         (chosen, chunks)
     }
+}
+
+/// Where the records of these tuples are among `indices`, if they are all there and have no other
+/// record between them. `first` is the index of their batch's first record.
+fn all_of(tuples: &TableTuples, first: usize, indices: &[usize]) -> Option<Range<usize>> {
+    let count = tuples.ends.len();
+    let [lowest, highest] = [tuples.ends.first()?, tuples.ends.last()?].map(|(at, _)| first + at);
+    let start = indices.binary_search(&lowest).ok()?;
+    let is_whole =
+        highest - lowest == count - 1 && indices.get(start + count - 1) == Some(&highest);
+    is_whole.then_some(start..start + count)
+}
+
+/// The INSERT that does for one tuple what the COPY would, and the types of its parameters.
+fn insert_one(tuples: &TableTuples) -> (String, Vec<Type>) {
+    let table = &tuples.target.table;
+    let (mut names, mut values, mut types) = (Vec::new(), Vec::new(), Vec::new());
+    for column in tuples.columns.iter().map(|&at| &table.columns[at]) {
+        let binary = column.r#type.binary;
+        types.push(binary.expect("the COPY lists it").types().0);
+        names.push(&column.name);
+        values.push(format!("${}::{}", types.len(), column.r#type.cast));
+    }
+    let sql = format!(
+        "INSERT INTO {} ({}) OVERRIDING SYSTEM VALUE VALUES ({})",
+        table.sql(),
+        list(names),
+        list(values)
+    );
+    (sql, types)
 }

@@ -1,8 +1,8 @@
 //! Queries about the rows of a write. They change nothing.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 
+use foldhash::{HashMap, HashMapExt};
 use tokio_postgres::error::SqlState;
 
 use super::TableWriter;

@@ -47,14 +47,19 @@ impl<'a> TableWriter<'a> {
             vec!["follows_delete".to_owned()],
             vec!["n, follows_delete".to_owned()],
         );
+        // One pass, row by row, since that is how the cells lie in memory.
+        let columns = &self.target.table.columns;
+        let mut summaries = vec![(0, false); columns.len()];
+        for state in states {
+            for ((count, is_zoned), cell) in summaries.iter_mut().zip(&*state.cells) {
+                *count += usize::from(*cell != Cell::Missing);
+                *is_zoned |= cell.form() == Some(TextForm::Zoned);
+            }
+        }
         let mut filled = Vec::new();
-        for (at, column) in self.target.table.columns.iter().enumerate() {
+        for (at, (column, (count, is_zoned))) in columns.iter().zip(summaries).enumerate() {
             let cells = || states.iter().map(|state| state.cells[at]);
-            let count = if wanted(at) {
-                cells().filter(|&cell| cell != Cell::Missing).count()
-            } else {
-                0
-            };
+            let count = if wanted(at) { count } else { 0 };
             filled.push(if count == 0 {
                 Filled::None
             } else if count < states.len() {
@@ -66,7 +71,6 @@ impl<'a> TableWriter<'a> {
                 continue;
             }
             let texts = || cells().map(|cell| self.rows.text(cell));
-            let is_zoned = cells().any(|cell| cell.form() == Some(TextForm::Zoned));
             let typed = column
                 .r#type
                 .binary

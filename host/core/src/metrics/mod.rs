@@ -1,10 +1,14 @@
 //! Registers metrics, and removes the series of a connector that is gone.
 
+mod bulk_histogram;
+
 use std::collections::HashMap;
 use std::sync::Mutex;
 
 use prometheus::core::{Collector, MetricVec, MetricVecBuilder};
 use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts};
+
+pub use self::bulk_histogram::{BulkHistogram, BulkHistogramVec};
 
 const SECONDS: &[f64] = &[
     0.0001, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0,
@@ -63,4 +67,14 @@ pub fn histogram(name: &str, help: &str, labels: &[&str]) -> HistogramVec {
         HistogramOpts::new(name, help).buckets(SECONDS.to_vec()),
         labels,
     ))
+}
+
+/// Its only label is `connector`.
+pub fn bulk_histogram(name: &str, help: &str) -> BulkHistogramVec {
+    let metric = BulkHistogramVec::new(name, help);
+    prometheus::register(Box::new(metric.clone())).expect("each metric is registered once");
+    let erased = metric.clone();
+    let erase = move |connector: &str| erased.remove(connector);
+    ERASERS.lock().unwrap().push(Box::new(erase));
+    metric
 }
