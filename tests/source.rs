@@ -180,6 +180,35 @@ fn each_part_of_a_record_can_fill_a_column() {
     );
 }
 
+/// The source looks at the byte after a value to see whether there are headers.
+#[test]
+fn headers_are_found_beside_every_kind_of_value() {
+    let values = [None, Some(vec![]), Some(vec![0]), Some(vec![0; 4090])];
+    let header = Header {
+        key: "h",
+        value: Some("x"),
+    };
+    let messages = (0..256).map(|n| Message {
+        value: values[n % 4].clone(),
+        headers: (n / 4 % 2 == 1).then(|| OwnedHeaders::new().insert(header.clone())),
+        ..Message::default()
+    });
+    for codec in ["none", "lz4"] {
+        let job = Job::new("").with_partitions(1);
+        let path = job.folder.join("out.jsonl");
+        let producer = job.kafka.producer(&[("compression.type", codec)]);
+        job.define([json!({"format": {"value": "bytes"}, "sink": {"file": {"path": path}}})])
+            .send_with(&producer, &job.name, messages.clone())
+            .drain();
+        let lines = std::fs::read_to_string(path).unwrap();
+        assert_eq!(lines.lines().count(), 256);
+        for (n, line) in lines.lines().enumerate() {
+            let record: Value = serde_json::from_str(line).unwrap();
+            assert_eq!(record["headers"]["h"] == "x", n / 4 % 2 == 1, "{line}");
+        }
+    }
+}
+
 #[test]
 fn a_record_of_ten_megabytes_flows_and_json_nested_too_deep_is_one_bad_record() {
     let job = Job::new("CREATE TABLE t (j jsonb)");

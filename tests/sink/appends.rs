@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Job, header};
+use crate::support::{Job, assert_has, header};
 
 const IN_BINARY: &str = "in_binary boolean DEFAULT (current_query() LIKE '%binary%')";
 
@@ -78,4 +78,67 @@ fn bad_records_of_every_stage_leave_their_neighbours_in_binary_and_in_order_in_e
         [count("VALUE_CONVERTER"), count("TASK_PUT"), stages.len()],
         [120, 300, 420]
     );
+}
+
+#[test]
+fn rows_that_break_constraints_each_get_their_own_cause_and_the_rest_share_one_copy() {
+    let job = Job::new(&format!(
+        "CREATE TYPE mood AS ENUM ('glad'); CREATE DOMAIN price AS numeric(4, 1);
+        CREATE TABLE t (
+            id int GENERATED ALWAYS AS IDENTITY, n int CONSTRAINT no_sevens CHECK (n % 10 <> 7),
+            name varchar(3) NOT NULL, mood mood, doc json, cost price CONSTRAINT cheap CHECK (cost < 10),
+            began timestamptz DEFAULT statement_timestamp(), {IN_BINARY}
+        )"
+    ));
+    let record = |n: usize| {
+        let name = (n % 10 != 3).then_some("é");
+        // Only the column's rounding makes it too much.
+        let cost = if n % 10 == 5 { 9.96 } else { 9.94 };
+        json!({"n": n, "name": name, "mood": "glad", "doc": {"a": n}, "cost": cost})
+    };
+    job.define([json!({"batch": {"linger": "2s"}})])
+        .send_to(&job.name, 0, (0..200).map(record))
+        .drain();
+
+    let (bad, good): (Vec<_>, Vec<_>) = (0..200).partition(|n| [3, 5, 7].contains(&(n % 10)));
+    assert_eq!(
+        job.sql("SELECT n FROM t ORDER BY id"),
+        Vec::from_iter(good.iter().map(usize::to_string))
+    );
+    assert_eq!(
+        job.sql("SELECT count(DISTINCT began), bool_and(in_binary) FROM t"),
+        ["1|t"]
+    );
+    assert_eq!(job.dead_offsets(), bad);
+    for letter in job.dead_letters() {
+        let n: usize = header(&letter, "offset").parse().unwrap();
+        let constraint = match n % 10 {
+            3 => "not-null",
+            5 => "cheap",
+            _ => "no_sevens",
+        };
+        assert_has(
+            &header(&letter, "exception.message"),
+            &[constraint, &format!(", {n}, ")],
+        );
+    }
+}
+
+#[test]
+fn a_row_whose_check_reads_other_rows_is_judged_after_those_before_it() {
+    let job = Job::new(
+        "CREATE TABLE t (n int, parent int);
+        CREATE FUNCTION has_row(wanted int) RETURNS boolean LANGUAGE plpgsql
+            AS $$ BEGIN RETURN EXISTS (SELECT FROM t WHERE n = wanted); END $$;
+        ALTER TABLE t ADD CHECK (parent IS NULL OR has_row(parent))",
+    );
+    let parents = [None, Some(0), Some(9), Some(1)];
+    let records = (0..)
+        .zip(parents)
+        .map(|(n, parent)| json!({"n": n, "parent": parent}));
+    job.define([json!({"batch": {"linger": "1s"}})])
+        .send_to(&job.name, 0, records)
+        .drain();
+    assert_eq!(job.sql("SELECT n FROM t ORDER BY n"), ["0", "1", "3"]);
+    assert_eq!(job.dead_offsets(), [2]);
 }

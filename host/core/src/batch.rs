@@ -161,11 +161,11 @@ pub struct Batch {
     pub(crate) sources: Vec<Entry>,
     /// Whether every key is ASCII, and no value begins with a byte order mark. It is noted while the
     /// bytes are in the core's cache.
-    pub(crate) is_plain: bool,
+    pub(crate) needs_no_decoding: bool,
     /// What is to be written, in the order of `origin`.
     pub(crate) results: Vec<Entry>,
     /// While this is set, `results` is empty. The source records stand in for them, in these formats.
-    pub(crate) undecoded: Option<Formats>,
+    pub(crate) passthrough_formats: Option<Formats>,
     /// Whether each source record is known to have exactly one result.
     pub(crate) is_one_to_one: bool,
     pub(crate) rejections: Vec<Rejection>,
@@ -185,9 +185,9 @@ impl Batch {
             buffers: vec![Buffer::new(0, bytes)],
             topics: Vec::new(),
             sources: Vec::with_capacity(records),
-            is_plain: true,
+            needs_no_decoding: true,
             results: Vec::new(),
-            undecoded: None,
+            passthrough_formats: None,
             is_one_to_one: false,
             rejections: Vec::new(),
             checkpoints: None,
@@ -202,7 +202,7 @@ impl Batch {
     #[inline]
     pub fn push(&mut self, record: Record) {
         let has_mark = |value: Datum| value.bytes.starts_with(BYTE_ORDER_MARK);
-        self.is_plain &= record.key.is_none_or(|key| key.bytes.is_ascii())
+        self.needs_no_decoding &= record.key.is_none_or(|key| key.bytes.is_ascii())
             && !record.value.is_some_and(has_mark);
         let buffer = &mut self.buffers[0];
         self.sources.push(Entry {
@@ -252,12 +252,12 @@ impl Batch {
     /// The records that are to be written.
     pub fn results(&self) -> impl ExactSizeIterator<Item = Record<'_>> {
         let entries = self.result_entries().iter();
-        entries.map(|entry| self.view(&entry.in_formats(self.undecoded)))
+        entries.map(|entry| self.view(&entry.in_formats(self.passthrough_formats)))
     }
 
-    /// Each is to be read [`Entry::in_formats`] of `undecoded`.
+    /// Each is to be read [`Entry::in_formats`] of `passthrough_formats`.
     pub(crate) fn result_entries(&self) -> &[Entry] {
-        if self.undecoded.is_some() {
+        if self.passthrough_formats.is_some() {
             &self.sources
         } else {
             &self.results
@@ -266,7 +266,7 @@ impl Batch {
 
     /// Gives the results entries of their own, so that they can be changed.
     pub(crate) fn separate_results(&mut self) {
-        if let formats @ Some(_) = self.undecoded.take() {
+        if let formats @ Some(_) = self.passthrough_formats.take() {
             self.results = self
                 .sources
                 .iter()

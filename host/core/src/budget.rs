@@ -45,8 +45,8 @@ impl Budget {
         self.tasks.load(Ordering::Relaxed)
     }
 
-    /// How many tasks for each core have batches in flight, and at least 1. Each task's buffers are
-    /// divided by this.
+    /// How many tasks for each core have batches in flight, and at least 1. Each task's buffers
+    /// shrink as this grows.
     pub fn crowding(&self) -> usize {
         let busy_tasks = self.busy_tasks.load(Ordering::Relaxed);
         busy_tasks.div_ceil(self.cores).max(1)

@@ -189,8 +189,8 @@ impl Batch {
         formats: Formats,
         decoders: &Decoders,
     ) -> Result<Option<usize>, Fault> {
-        if decoders.is_empty() && self.is_plain && formats.key != Format::Json {
-            self.undecoded = Some(formats);
+        if decoders.is_empty() && self.needs_no_decoding && formats.key != Format::Json {
+            self.passthrough_formats = Some(formats);
             self.buffers.push(Buffer::new(self.buffers.len(), 0));
             return Ok(None);
         }

@@ -74,7 +74,7 @@ impl<'a> Records<'a> {
         Self::join(batches.iter().map(|batch| Part {
             batch,
             entries: batch.result_entries(),
-            formats: batch.undecoded,
+            formats: batch.passthrough_formats,
             first: 0,
         }))
     }

@@ -4,8 +4,8 @@ use headrace_core::Batch;
 use headrace_core::settings::BatchLimits;
 
 pub(crate) const MAX_LANES_BY_CORES: usize = 4;
-/// A task always gets at least 1/32 of its usual buffer, so stalled connectors cannot starve it.
-const MAX_BUFFER_DIVISOR: usize = 32;
+/// A task always gets at least 1/64 of its usual buffer, so stalled connectors cannot starve it.
+const MAX_BUFFER_DIVISOR: usize = 64;
 
 /// The weight that a task may have in flight, at this [`crowding`](headrace_core::Budget::crowding).
 pub(crate) fn buffer_size(limits: BatchLimits, lanes: usize, crowding: usize) -> usize {
@@ -13,7 +13,8 @@ pub(crate) fn buffer_size(limits: BatchLimits, lanes: usize, crowding: usize) ->
     let usual = 2 * lanes.min(MAX_LANES_BY_CORES) * limits.bytes.0;
     // With a smaller buffer, a lane that lingers would wait for a full write that can never come.
     let divisor = if limits.linger.0.is_zero() {
-        crowding
+        // It falls twice as fast as the task's share, since other tasks keep the sink busy.
+        2 * crowding - 1
     } else {
         1
     };
@@ -38,8 +39,8 @@ mod tests {
             bytes: Size(600),
             ..BatchLimits::default()
         };
-        let sizes = [1, 2, 6, 32, 1000].map(|crowding| buffer_size(limits, 2, crowding));
-        assert_eq!(sizes, [2400, 1200, 400, 75, 75]);
+        let sizes = [1, 2, 13, 33, 1000].map(|crowding| buffer_size(limits, 2, crowding));
+        assert_eq!(sizes, [2400, 800, 96, 37, 37]);
         let lingering = BatchLimits {
             linger: Period::seconds(1),
             ..limits

@@ -66,7 +66,7 @@ pub(crate) async fn write_around_bad_records(
     mut note_bad: impl FnMut(usize, Cause) -> Option<usize>,
 ) -> Result<(), Fault> {
     let mut rest = Cow::Borrowed(indices);
-    while let Some(Interrupted { unwritten, bad }) =
+    while let Some(KnownBad { unwritten, bad }) =
         write_in_order(append, &rest, origins, retry.as_deref_mut(), &mut note_bad).await?
     {
         let mut unwritten = rest[unwritten].to_vec();
@@ -84,7 +84,7 @@ pub(crate) async fn write_around_bad_records(
 }
 
 /// The sink has named records that are bad whatever comes before them.
-struct Interrupted {
+struct KnownBad {
     /// The part of the indices that is still to be written.
     unwritten: Range<usize>,
     bad: Vec<(usize, Cause)>,
@@ -96,7 +96,7 @@ async fn write_in_order(
     origins: &[usize],
     mut retry: Option<&mut RequestRetry>,
     mut note_bad: impl FnMut(usize, Cause) -> Option<usize>,
-) -> Result<Option<Interrupted>, Fault> {
+) -> Result<Option<KnownBad>, Fault> {
     let (Some(&first), Some(&last)) = (indices.first(), indices.last()) else {
         return Ok(None);
     };
@@ -180,7 +180,7 @@ async fn write_in_order(
                     }
                     Culprit::Independent(bad) if !bad.is_empty() => {
                         let unwritten = groups.starts[next]..groups.starts[limit];
-                        return Ok(Some(Interrupted { unwritten, bad }));
+                        return Ok(Some(KnownBad { unwritten, bad }));
                     }
                     _ => failed_end = end,
                 }

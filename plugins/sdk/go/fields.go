@@ -12,7 +12,7 @@ var (
 	errTombstone = errors.New("the value is null, so no field can be set in it")
 )
 
-// Field parses one top-level field as JSON does, and tells whether it is there. Null data has no fields.
+// Field parses one top-level field as [Data.JSON] does, and tells whether it is there. Null data has no fields.
 //
 // Like SetField and RemoveField, it fails unless the bytes are a JSON object, whatever their format. If the name repeats,
 // the last counts.

@@ -62,7 +62,7 @@ func readNumber[T any](text []byte, into *T, parse func(string) (T, error)) bool
 }
 
 func readAs[T any](text []byte, into *T) bool {
-	reader := treeReader{text, string(text)}
+	reader := newTreeReader(text)
 	tree, end := reader.value(skipSpace(text, 0), 0)
 	value, ok := tree.(T)
 	if !ok || skipSpace(text, end) != len(text) {
@@ -75,8 +75,25 @@ func readAs[T any](text []byte, into *T) bool {
 // treeReader makes what encoding/json puts into an interface value. Its methods count as those of json_scan.go do.
 type treeReader struct {
 	text []byte
-	// The tree's strings are all slices of this one copy of the text.
+	// If the text is short, the tree's strings are all slices of this one copy of it.
 	copied string
+}
+
+// maxSharedBytes bounds how much memory a plugin holds by keeping one string of a tree.
+const maxSharedBytes = 512
+
+func newTreeReader(text []byte) treeReader {
+	if len(text) > maxSharedBytes {
+		return treeReader{text: text}
+	}
+	return treeReader{text, string(text)}
+}
+
+func (r *treeReader) slice(start, end int) string {
+	if r.copied == "" {
+		return string(r.text[start:end])
+	}
+	return r.copied[start:end]
 }
 
 func (r *treeReader) value(at, depth int) (any, int) {
@@ -101,7 +118,7 @@ func (r *treeReader) value(at, depth int) (any, int) {
 	if end == malformed {
 		return nil, malformed
 	}
-	return json.Number(r.copied[at:end]), end
+	return json.Number(r.slice(at, end)), end
 }
 
 func (r *treeReader) string(at int) (string, int) {
@@ -110,7 +127,7 @@ func (r *treeReader) string(at int) (string, int) {
 	case end == malformed:
 		return "", malformed
 	case isLiteral:
-		return r.copied[at+1 : end-1], end
+		return r.slice(at+1, end-1), end
 	}
 	return unquote(r.text[at:end]), end
 }

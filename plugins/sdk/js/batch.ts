@@ -1,6 +1,7 @@
 /** Makes records of the host's lists. */
 
-import { Column, Data, HEADERS, KEY, VALUE } from "./column.ts";
+import { Column, Data, KEY, VALUE } from "./column.ts";
+import { RecordHeaders } from "./headers.ts";
 import { KafkaRecord } from "./record.ts";
 
 export interface Packed {
@@ -13,28 +14,31 @@ export interface Packed {
 
 export const NO_TIMESTAMP = -(2n ** 63n);
 
+/** Nothing changes packed headers in place, so all records that have none share these. */
+const NO_HEADERS = new Uint8Array();
+
 export class Batch {
   readonly packed: Packed;
   readonly keys: Column;
   readonly values: Column;
-  readonly headers: Column;
 
   constructor(packed: Packed) {
     const data = new Data(packed.data);
     this.packed = packed;
     this.keys = new Column(packed.shapes, data, KEY);
     this.values = new Column(packed.shapes, data, VALUE);
-    this.headers = new Column(packed.shapes, data, HEADERS);
   }
 
   /** Gives a constructor that makes the next record each time. KafkaRecord's own would take twice as long. */
   records(): new () => KafkaRecord {
-    const { keys, values, headers } = this;
-    const { topics, shapes, offsets, timestamps } = this.packed;
+    const { keys, values } = this;
+    const { topics, shapes, offsets, timestamps, data } = this.packed;
     let index = 0;
     let start = 0;
-    function NextRecord(this: KafkaRecord): void {
+    function NextRecord(this: { -readonly [Name in keyof KafkaRecord]: KafkaRecord[Name] }): void {
       const row = 7 * index;
+      const size = shapes[row + 6];
+      const end = start + shapes[row + 3] + shapes[row + 5] + size;
       const time = timestamps[index];
       this.topic = topics[shapes[row]];
       this.partition = shapes[row + 1];
@@ -42,10 +46,10 @@ export class Batch {
       this.timestamp = time === NO_TIMESTAMP ? null : Number(time);
       this.heldKey = keys;
       this.heldValue = values;
-      this.heldHeaders = headers;
+      this.headers = new RecordHeaders(size === 0 ? NO_HEADERS : data.slice(end - size, end));
       this.batchRow = row;
       this.batchStart = start;
-      start += shapes[row + 3] + shapes[row + 5] + shapes[row + 6];
+      start = end;
     }
     NextRecord.prototype = KafkaRecord.prototype;
     return NextRecord as unknown as new () => KafkaRecord;

@@ -1,4 +1,4 @@
-/** The keys, values and headers of a batch, which stay in the host's lists and cost nothing unless they are read. */
+/** The keys and values of a batch, which stay in the host's lists and cost nothing unless they are read. */
 
 import { decoder } from "./headers.ts";
 import { parseJson } from "./json.ts";
@@ -12,12 +12,14 @@ export const JSON_FORMAT = 3;
 /** Where the length of each is among a record's seven numbers. The format of a key or value is before it. */
 export const KEY = 3;
 export const VALUE = 5;
-export const HEADERS = 6;
 
 const lenient = new TextDecoder("utf-8", { ignoreBOM: true });
 
 /** A larger batch is one record, whose parts are better decoded only if they are read. */
 const MAX_DECODED_BYTES = 1 << 20;
+
+/** A longer slice of a string shares its memory, so a plugin that kept the slice would keep the whole batch. */
+const MAX_COPIED_SLICE = 11;
 
 /** A batch's data. */
 export class Data {
@@ -37,7 +39,7 @@ export class Data {
   }
 }
 
-/** One part of every record. A method takes where the record's numbers are in `shapes`, and where its data starts. */
+/** The key or the value of every record. A method takes where the record's numbers are in `shapes`, and where its data starts. */
 export class Column {
   readonly shapes: Int32Array;
   readonly data: Data;
@@ -55,7 +57,7 @@ export class Column {
 
   bytes(row: number, first: number): Uint8Array {
     const { shapes, part } = this;
-    const start = first + (part > KEY ? shapes[row + KEY] : 0) + (part > VALUE ? shapes[row + VALUE] : 0);
+    const start = part === KEY ? first : first + shapes[row + KEY];
     return this.data.bytes.slice(start, start + shapes[row + part]);
   }
 
@@ -71,7 +73,7 @@ export class Column {
     if (format < TEXT) return format === 0 ? null : this.bytes(row, first);
     const start = part === KEY ? first : first + shapes[row + KEY];
     const end = start + shapes[row + part];
-    const all = data.decoded ?? data.decodeAll();
+    const all = format === TEXT && end - start > MAX_COPIED_SLICE ? "" : (data.decoded ?? data.decodeAll());
     const text = all === "" ? decoder.decode(data.bytes.subarray(start, end)) : all.substring(start, end);
     return format === TEXT || wantsText ? text : parseJson(text);
   }

@@ -128,7 +128,12 @@ function find(original: string, name: string): Span[] {
     // No object but the outermost has begun before most names.
     const isFirstObject = counted === 0 && !known.isAmbiguous && text.lastIndexOf("{", start) === 0;
     const change = isFirstObject ? 1 : opened(text.slice(counted, start));
-    if (change === null) continue;
+    if (change === null) {
+      // This quote ends a string. Counting up to there keeps the next match from going through it all again.
+      depth += opened(text.slice(counted, start + 1)) ?? 0;
+      counted = start + 1;
+      continue;
+    }
     depth += change;
     counted = start;
     if (depth === 1) {

@@ -33,7 +33,7 @@ function bytes(value: string | Uint8Array | null): Uint8Array | null {
 /** Names and values in their order. A name may repeat, and a value may be null. */
 export class RecordHeaders {
   /** @internal */
-  packed: Uint8Array;
+  declare packed: Uint8Array;
 
   constructor(packed: Uint8Array = new Uint8Array()) {
     this.packed = packed;

@@ -25,12 +25,13 @@ export function serve(plugin: Plugin, host: Host): { configure(json: string): vo
 
     apply(packed) {
       const batch = new Batch(packed);
-      const { keys, values, headers } = batch;
+      const { keys, values } = batch;
       const output = new Output(batch);
       const NextRecord = batch.records();
       for (let index = 0, end = packed.offsets.length; index < end; index++) {
         const record = new NextRecord();
         const { topic, timestamp } = record;
+        const headers = record.headers.packed;
         const { count, size } = output;
         try {
           if (hasSpellings) forgetSpellings();
@@ -41,7 +42,8 @@ export function serve(plugin: Plugin, host: Host): { configure(json: string): vo
             record.topic === topic &&
             record.timestamp === timestamp &&
             record.heldKey === keys &&
-            record.heldHeaders === headers
+            record.batchRow === 7 * index &&
+            record.headers?.packed === headers
           ) {
             const at = output.keep(index);
             if (record.heldValue !== values) output.datum(at + 5, record, record.heldValue);
@@ -49,8 +51,8 @@ export function serve(plugin: Plugin, host: Host): { configure(json: string): vo
           }
           // Nothing is no way to drop a record, since a forgotten `return` would then lose them all in silence.
           if (typeof outcome !== "object" || outcome === null || !(Symbol.iterator in outcome))
-            output.emit(index, topic, timestamp, outcome);
-          else for (const result of outcome as Iterable<unknown>) output.emit(index, topic, timestamp, result);
+            output.emit(index, topic, timestamp, headers, outcome);
+          else for (const result of outcome as Iterable<unknown>) output.emit(index, topic, timestamp, headers, result);
           if (output.count === count) output.emitNothing(index, DROP, "");
         } catch (error) {
           output.truncate(count, size);

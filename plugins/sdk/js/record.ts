@@ -53,7 +53,7 @@ export interface Changes<Value> {
  * to it: a string becomes text, bytes stay bytes, null is null, a {@link Raw} is taken as it is, and all else is JSON.
  *
  * `field`, `setField` and `removeField` reach one top-level field of the value, and parse no other. They throw a
- * `TypeError` unless the value is a tombstone's or a JSON object, which may also be held as text or bytes.
+ * `TypeError` unless the record is a tombstone or its value is a JSON object, which may also be held as text or bytes.
  */
 // biome-ignore lint/suspicious/noExplicitAny: a record's contents are whatever its author says they are
 export class KafkaRecord<Value = any, Key = any> {
@@ -65,12 +65,11 @@ export class KafkaRecord<Value = any, Key = any> {
   offset = 0;
   /** Milliseconds since 1970. */
   timestamp: number | null = null;
+  readonly headers: RecordHeaders;
   /** @internal */
   heldKey: unknown;
   /** @internal */
   heldValue: unknown;
-  /** @internal */
-  heldHeaders: RecordHeaders | Column;
   /** @internal Where its numbers are in a {@link Column} that it holds. */
   batchRow = -1;
   /** @internal Where its data starts there. */
@@ -79,7 +78,7 @@ export class KafkaRecord<Value = any, Key = any> {
   constructor(key: unknown = null, value: unknown = null, headers = new RecordHeaders()) {
     this.heldKey = key;
     this.heldValue = value;
-    this.heldHeaders = headers;
+    this.headers = headers;
   }
 
   get key(): Key {
@@ -104,17 +103,6 @@ export class KafkaRecord<Value = any, Key = any> {
     this.heldValue = value;
   }
 
-  get headers(): RecordHeaders {
-    if (this.heldHeaders instanceof Column) {
-      this.heldHeaders = new RecordHeaders(this.heldHeaders.bytes(this.batchRow, this.batchStart));
-    }
-    return this.heldHeaders;
-  }
-
-  set headers(headers: RecordHeaders) {
-    this.heldHeaders = headers;
-  }
-
   get rawKey(): Raw | null {
     return this.heldAsRaw(this.heldKey);
   }
@@ -125,7 +113,7 @@ export class KafkaRecord<Value = any, Key = any> {
   }
 
   /**
-   * A field of the value, or undefined if it has none or is a tombstone's. If a name repeats, the last counts.
+   * A field of the value, or undefined if there is none, as in a tombstone. If a name repeats, the last counts.
    *
    * An object or an array is a copy. To change what is in it, give it back to `setField`.
    */
@@ -147,7 +135,7 @@ export class KafkaRecord<Value = any, Key = any> {
     if (object === null) throw new TypeError(TOMBSTONE);
     const json = stringifyJson(value);
     if (typeof object === "string") this.heldValue = new JsonText(putField(object, name, json));
-    else setOwn(object, name, parseJson(json));
+    else setOwn(object, name, value instanceof Decimal ? value : parseJson(json));
   }
 
   /** Removes every field of this name. It does nothing to a tombstone, or if there is no such field. */
@@ -201,9 +189,7 @@ export class KafkaRecord<Value = any, Key = any> {
    * value that is given is not.
    */
   copy<Other = Value>(changes: Changes<Other> = {}): KafkaRecord<Other, Key> {
-    const held = this.heldHeaders;
-    const headers = held instanceof Column ? held : new RecordHeaders(held.packed);
-    const copy = new KafkaRecord<Other, Key>(null, null, headers as RecordHeaders);
+    const copy = new KafkaRecord<Other, Key>(null, null, new RecordHeaders(this.headers.packed));
     copy.batchRow = this.batchRow;
     copy.batchStart = this.batchStart;
     copy.heldKey = "key" in changes ? changes.key : this.heldAsCopy(this.heldKey);

@@ -81,8 +81,8 @@ export class Output {
     this.size = size;
   }
 
-  /** `topic` and `timestamp` are those that the record of this index came with. */
-  emit(index: number, topic: string, timestamp: number | null, result: unknown): void {
+  /** `topic`, `timestamp` and `packedHeaders` are those that the record of this index came with. */
+  emit(index: number, topic: string, timestamp: number | null, packedHeaders: Uint8Array, result: unknown): void {
     if (!(result instanceof KafkaRecord)) {
       const what =
         result instanceof Promise ? "a promise, and cannot be async" : result === null ? null : typeof result;
@@ -103,11 +103,9 @@ export class Output {
     }
     if (!isSameRow || result.heldKey !== batch.keys) this.datum(at + 3, result, result.heldKey);
     if (!isSameRow || result.heldValue !== batch.values) this.datum(at + 5, result, result.heldValue);
-    if (!isSameRow || result.heldHeaders !== batch.headers) {
-      const { headers } = result;
-      if (!(headers instanceof RecordHeaders)) throw new TypeError("headers were replaced; use record.headers.set");
-      this.shapes[at + 7] = this.add(headers.packed);
-    }
+    const { headers } = result;
+    if (!(headers instanceof RecordHeaders)) throw new TypeError("headers were replaced; use record.headers.set");
+    if (headers.packed !== packedHeaders) this.shapes[at + 7] = this.add(headers.packed);
   }
 
   emitNothing(index: number, action: number, reason: string): void {

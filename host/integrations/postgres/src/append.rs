@@ -207,7 +207,9 @@ impl<'a> PostgresAppend<'a> {
     async fn confirm(&self, mut suspects: Vec<usize>) -> Result<Culprit, Failure> {
         suspects.sort_unstable();
         let target = self.table_writer(suspects[0]).target;
-        let is_independent = !target.has_row_observer && !target.table.is_view();
+        let table = &target.table;
+        let is_independent =
+            !(target.has_row_observer || table.calls_user_functions || table.is_view());
         let Some(binary_copy) = self
             .binary_copy
             .as_ref()
@@ -222,7 +224,7 @@ impl<'a> PostgresAppend<'a> {
         let mut bad = Vec::new();
         for (index, error) in refused {
             if is_violation(&error) && TableFault::possible(&error).is_empty() {
-                bad.push((index, cause(&error, &target.table.name, None)));
+                bad.push((index, cause(&error, &table.name, None)));
             }
         }
         Ok(if bad.len() == suspects.len() {

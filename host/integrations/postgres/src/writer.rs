@@ -115,7 +115,10 @@ impl Writer for PostgresWriter<'_> {
                     .unwrap_or_else(|| Rows::encode(&records.to_vec(), &routing))
             });
             let mut session = sink.session().await?;
-            session.expect_bytes(records.max_bytes());
+            session.expect_bytes(match &rows {
+                Some(rows) => rows.text_bytes(),
+                None => encoded.iter().map(|(_, tuples)| tuples.bytes).sum(),
+            });
             let is_current = self
                 .try_begin(&mut session, &routing.targets, fence)
                 .await?;

@@ -45,18 +45,9 @@ fn find<'a>(
         Some(b'{') => {
             let mut outcome = Ok(());
             json::fields(json, |name, value| {
-                let rests = || paths.iter().filter_map(|path| after(path.as_ref(), name));
-                if rests().next().is_none() {
-                    return;
-                }
-                if rests().any(str::is_empty) {
-                    found(value);
-                } else if outcome.is_ok() {
-                    outcome = find(
-                        value,
-                        &Vec::from_iter(rests().map(|rest| &rest[1..])),
-                        found,
-                    );
+                let is_on_a_path = paths.iter().any(|it| after(it.as_ref(), name).is_some());
+                if is_on_a_path && outcome.is_ok() {
+                    outcome = find_in_field(name, value, paths, found);
                 }
             })?;
             outcome
@@ -65,8 +56,29 @@ fn find<'a>(
     }
 }
 
+/// As [`find`], for a field whose name begins one of the paths.
+#[inline(never)]
+fn find_in_field<'a>(
+    name: &str,
+    value: &'a str,
+    paths: &[impl AsRef<str>],
+    found: &mut impl FnMut(&'a str),
+) -> Result<()> {
+    let rests = || paths.iter().filter_map(|path| after(path.as_ref(), name));
+    if rests().any(str::is_empty) {
+        found(value);
+        return Ok(());
+    }
+    let inner = Vec::from_iter(rests().map(|rest| &rest[1..]));
+    find(value, &inner, found)
+}
+
 /// What follows `name` in a path that begins with it: nothing, or a dot and more.
+#[inline(always)]
 fn after<'a>(path: &'a str, name: &str) -> Option<&'a str> {
-    let (first, rest) = path.split_at_checked(name.len())?;
-    ((rest.is_empty() || rest.starts_with('.')) && first == name).then_some(rest)
+    // Most names fail this test, which is quicker than comparing them.
+    if path.len() != name.len() && path.as_bytes().get(name.len()) != Some(&b'.') {
+        return None;
+    }
+    path.strip_prefix(name)
 }

@@ -5,6 +5,7 @@ the quotes and braces before it tells whether it is at the top level.
 """
 
 import re
+import sys
 from codecs import utf_16_be_encode
 from collections.abc import Callable
 from functools import lru_cache
@@ -21,9 +22,11 @@ _AFTER_STRING = frozenset(b" ,:]}")
 _ALL_BUT_QUOTES_AND_BRACES = bytes(set(range(256)) - set(b'"{}'))
 
 # Its group is the value, or nothing at the start of an object or array.
-_after_name = re.compile(rb'\s*+:\s*+("[^"]*+"|[^\s,}{[]*+)').match
-_next_bracket = re.compile(rb'(?:[^"{}[\]]++|"[^"]*+")*+(?:([{[])|[}\]])').match
-_comma = re.compile(rb"\s*+,\s*+").match
+_after_name = re.compile(rb'\s*:\s*("[^"]*"|[^\s,}{[]*)').match
+# A possessive repeat takes no memory for each string. Python has it from 3.11, and tests may run on an older one.
+_REPEAT = b"*+" if sys.version_info >= (3, 11) else b"*"
+_next_bracket = re.compile(rb'[^"{}[\]]*(?:"[^"]*"[^"{}[\]]*)%b(?:([{[])|[}\]])' % _REPEAT).match
+_comma = re.compile(rb"\s*,\s*").match
 
 
 def checked(name: str) -> str:
@@ -79,6 +82,9 @@ def _find(text: bytes, name: str) -> list[Span]:
                 counted, depth = start, 1
             elif (opened := _opened(text[counted:start])) is not None:
                 counted, depth = start, depth + opened
+            else:
+                # This quote ends a string. Counting up to there keeps the next match from going through it all again.
+                counted, depth = start + 1, depth + (_opened(text[counted : start + 1]) or 0)
             if counted == start and depth == 1:
                 value_start, end = value.span(1)
                 if value_start == end:

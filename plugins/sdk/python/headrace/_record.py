@@ -60,7 +60,7 @@ class Record:
     assign to it: a str becomes text, bytes stay bytes, None is null, a `Raw` is taken as it is, and all else is JSON.
 
     `field`, `set_field` and `remove_field` reach one top-level field of the value, and parse no other. They raise a
-    `TypeError` unless the value is a tombstone's or a JSON object, which may also be held as text or bytes.
+    `TypeError` unless the record is a tombstone or its value is a JSON object, even one held as text or bytes.
 
     Changing `topic` sends the record to another topic or table. A change to `partition` or `offset` has no effect.
     `timestamp` is in milliseconds since 1970.
@@ -135,7 +135,7 @@ class Record:
         return to_raw(self._value)
 
     def field(self, name: str, default: Any = None) -> Any:
-        """Return the value's last field of this name, or `default` if it has none or is a tombstone's.
+        """Return the value's last field of this name, or `default` if there is none, as in a tombstone.
 
         A dict or a list is a copy. To change what is in it, give it back to `set_field`.
         """

@@ -61,7 +61,14 @@ impl Data {
         self.format.map(|_| &*self.bytes)
     }
 
+    #[inline]
     pub fn text(&self) -> Result<Option<&str>> {
+        if let (Some(Format::Text | Format::Json), Bytes::InBatch(..)) = (self.format, &self.bytes)
+        {
+            // SAFETY: the host checks text and JSON before a plugin gets them, and neither the format
+            // nor the bytes can change without leaving the batch.
+            return Ok(Some(unsafe { str::from_utf8_unchecked(&self.bytes) }));
+        }
         Ok(self.bytes().map(str::from_utf8).transpose()?)
     }
 

@@ -109,9 +109,11 @@ pub fn apply<C, O: Outcome>(
         timestamps: Vec::with_capacity(count),
         data: Vec::with_capacity(batch.data.len()),
     };
-    for (index, input) in records(batch).enumerate() {
+    // The iterator keeps the batch and its topics alive, so no other bytes can take their places.
+    for (index, record) in records(batch).enumerate() {
         let before = results.timestamps.len();
-        match function(input.clone(), config) {
+        let input = Places::of(&record);
+        match function(record, config) {
             Ok(outcome) => outcome
                 .into_records()
                 .for_each(|record| results.emit(index, &input, &record)),
@@ -124,12 +126,34 @@ pub fn apply<C, O: Outcome>(
     results
 }
 
+/// Where the parts of a record lie. What a function leaves alone still lies there, so no bytes are
+/// compared.
+struct Places {
+    topic: *const [u8],
+    key: (Option<Format>, *const [u8]),
+    value: (Option<Format>, *const [u8]),
+    headers: *const [u8],
+}
+
+impl Places {
+    #[inline]
+    fn of(record: &Record) -> Self {
+        Self {
+            topic: record.topic.as_bytes(),
+            key: (record.key.format, &*record.key.bytes),
+            value: (record.value.format, &*record.value.bytes),
+            headers: &*record.headers.0,
+        }
+    }
+}
+
 impl Results {
-    fn emit(&mut self, index: usize, input: &Record, record: &Record) {
-        let topic = self.append_changed(input.topic.as_bytes(), record.topic.as_bytes());
-        let [key_format, key] = self.append_datum(&input.key, &record.key);
-        let [value_format, value] = self.append_datum(&input.value, &record.value);
-        let headers = self.append_changed(&input.headers.0, &record.headers.0);
+    #[inline]
+    fn emit(&mut self, index: usize, input: &Places, record: &Record) {
+        let topic = self.append_changed(input.topic, record.topic.as_bytes());
+        let [key_format, key] = self.append_datum(input.key, &record.key);
+        let [value_format, value] = self.append_datum(input.value, &record.value);
+        let headers = self.append_changed(input.headers, &record.headers.0);
         self.shapes.extend([
             index as i32,
             EMIT,
@@ -164,8 +188,8 @@ impl Results {
         bytes.len() as i32
     }
 
-    /// What was left alone still lies at the same address, so no bytes are compared.
-    fn append_changed(&mut self, before: &[u8], after: &[u8]) -> i32 {
+    #[inline]
+    fn append_changed(&mut self, before: *const [u8], after: &[u8]) -> i32 {
         if std::ptr::eq(before, after) {
             UNCHANGED
         } else {
@@ -173,8 +197,9 @@ impl Results {
         }
     }
 
-    fn append_datum(&mut self, before: &Data, after: &Data) -> [i32; 2] {
-        if before.format == after.format && std::ptr::eq(&*before.bytes, &*after.bytes) {
+    #[inline]
+    fn append_datum(&mut self, before: (Option<Format>, *const [u8]), after: &Data) -> [i32; 2] {
+        if before.0 == after.format && std::ptr::eq(before.1, &*after.bytes) {
             return [UNCHANGED, 0];
         }
         [

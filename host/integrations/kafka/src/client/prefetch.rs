@@ -194,14 +194,15 @@ impl Message {
     /// Whether it is known to have no headers. librdkafka would allocate a parser to find that out.
     fn lacks_headers(&self) -> bool {
         let raw = self.raw();
-        // Only Kafka's record format 2 has epochs. In it, the count of headers follows the value.
+        // In Kafka's record format 2, which brought epochs and headers, the count of headers follows
+        // the value. A record of an older format has no headers, whatever follows it.
         if raw.payload.is_null() || raw.len == 0 || self.leader_epoch().is_none() {
             return false;
         }
         let count = raw.payload.cast::<u8>().wrapping_add(raw.len);
         // SAFETY: a value that is not empty points into its record, in a buffer that the message
-        // keeps alive. Even for a record that is cut short, the byte is on the page of the value's
-        // last. The test of headers beside every kind of value fails if a later version copies them.
+        // keeps alive. Even if that buffer ends with the value, the byte is on a page of it. The test
+        // `headers_are_found_beside_every_kind_of_value` fails if a later version copies values.
         !count.addr().is_multiple_of(SMALLEST_PAGE) && unsafe { count.read_volatile() } == 0
     }
 

@@ -100,7 +100,8 @@ impl GroupMember {
 
     /// Shows the group that this member is alive, and serves one event.
     pub async fn poll(&mut self, timeout: Duration) -> Result<(), Interruption> {
-        if self.settings.property("queued.min.messages").is_none() {
+        let limits = ["queued.min.messages", "queued.max.messages.kbytes"];
+        if limits.iter().all(|it| self.settings.property(it).is_none()) {
             self.prefetch.limit.crowding = self.budget.crowding();
         }
         self.prefetch.limit.refresh();

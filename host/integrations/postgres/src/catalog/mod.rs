@@ -40,6 +40,8 @@ pub(crate) struct Table {
     pub has_triggers: bool,
     pub has_rules_in_partitions: bool,
     pub has_deferrable: bool,
+    /// Whether a CHECK, a default or a generated column does. Such a function may read other rows.
+    pub calls_user_functions: bool,
     /// The tables that its foreign keys refer to.
     pub parents: Vec<i64>,
     pub foreign_columns: Vec<ColumnNumber>,

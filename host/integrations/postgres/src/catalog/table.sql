@@ -47,6 +47,12 @@ SELECT json_build_object(
         OR EXISTS (SELECT FROM pg_index JOIN tree ON indrelid = tree.oid JOIN pg_class i ON i.oid = indexrelid
                    WHERE tree.oid <> c.oid AND indisunique AND NOT i.relispartition),
     'has_deferrable', EXISTS (SELECT FROM pg_trigger JOIN tree ON tgrelid = tree.oid WHERE tgdeferrable),
+    -- Built-in functions and operators have no entries here.
+    'calls_user_functions', EXISTS (
+        SELECT FROM pg_depend WHERE refclassid IN ('pg_proc'::regclass, 'pg_operator'::regclass) AND (classid, objid) IN (
+            SELECT 'pg_constraint'::regclass::oid, oid FROM constraints WHERE contype = 'c'
+            UNION ALL SELECT 'pg_attrdef'::regclass, oid FROM pg_attrdef WHERE adrelid = c.oid
+            UNION ALL SELECT 'pg_class'::regclass, c.oid)),
     'parents', ARRAY(SELECT confrelid::bigint FROM constraints WHERE contype = 'f'),
     'foreign_columns', ARRAY(SELECT unnest(conkey) FROM constraints WHERE contype = 'f'),
     'generating_columns', ARRAY(

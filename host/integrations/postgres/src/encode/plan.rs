@@ -111,12 +111,12 @@ impl<'a, 't> TablePlan<'a, 't> {
     }
 
     /// `Some` means that the value is a valid JSON object, and that `row` has got just what
-    /// `general` would have found.
+    /// `full_rules` would have found.
     #[inline]
     pub fn read(
         &mut self,
         record: &Record<'a>,
-        general: &mut RecordColumns<'a, 't>,
+        full_rules: &mut RecordColumns<'a, 't>,
         row: &mut impl RowBuilder,
     ) -> Option<()> {
         let value = record.value.filter(|value| value.format == Format::Json)?;
@@ -126,12 +126,12 @@ impl<'a, 't> TablePlan<'a, 't> {
         }
         if value.schema.map(Arc::as_ptr) != self.schema.map(Arc::as_ptr) {
             self.schema = value.schema;
-            for (name, step) in self.fields.steps() {
-                step.schema = value.schema.and_then(|schema| schema.field(name));
+            for (at, (name, step)) in self.fields.steps().enumerate() {
+                step.schema = value.schema.and_then(|schema| schema.field_near(name, at));
             }
         }
         self.tries += 1;
-        let outcome = self.build_row(json::text(value.bytes).ok()?, record, general, row);
+        let outcome = self.build_row(json::text(value.bytes).ok()?, record, full_rules, row);
         self.misses += usize::from(outcome.is_none());
         outcome
     }
@@ -141,7 +141,7 @@ impl<'a, 't> TablePlan<'a, 't> {
         &mut self,
         json: &'a str,
         record: &Record<'a>,
-        general: &mut RecordColumns<'a, 't>,
+        full_rules: &mut RecordColumns<'a, 't>,
         row: &mut impl RowBuilder,
     ) -> Option<()> {
         let Self {
@@ -158,12 +158,12 @@ impl<'a, 't> TablePlan<'a, 't> {
         let now = self.tries;
         unknown_now.clear();
         for &column in &*late_columns {
-            general.values[column] = None;
+            full_rules.values[column] = None;
         }
         let mut held = Vec::new();
         let mut fills_a_column = false;
         let choose = |name: &str| Step {
-            action: action(target, name, general.find(name), late_columns, unknown),
+            action: action(target, name, full_rules.find(name), late_columns, unknown),
             schema: schema.and_then(|schema| schema.field(name)),
         };
         fields.read(json, choose, |step, cursor: &mut Cursor<'a>| {
@@ -216,15 +216,15 @@ impl<'a, 't> TablePlan<'a, 't> {
 
         if !late_columns.is_empty() {
             for (column, value) in held {
-                general.values[column] = Some(value);
+                full_rules.values[column] = Some(value);
             }
-            general.take_mapped(record);
+            full_rules.take_mapped(record);
             if target.settings.takes_record_key() {
-                general.take_key(record).ok()?;
+                full_rules.take_key(record).ok()?;
             }
             for &column in &*late_columns {
                 filled_in[column] = 0;
-                if let Some(value) = general.values[column] {
+                if let Some(value) = full_rules.values[column] {
                     filled_in[column] = now;
                     fills_a_column = true;
                     if row.value(column, value)? {

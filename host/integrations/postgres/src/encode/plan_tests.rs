@@ -54,7 +54,7 @@ fn target(settings: &Value) -> Arc<Target> {
         "indexes": [{"is_primary": true, "is_key": true, "excludes": true, "columns": [1]}]});
     for flag in
         "is_on_search_path is_owned has_row_security has_policy is_unlogged has_rules has_triggers \
-        has_rules_in_partitions has_deferrable"
+        has_rules_in_partitions has_deferrable calls_user_functions"
             .split_whitespace()
     {
         table[flag] = false.into();

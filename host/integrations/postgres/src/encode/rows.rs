@@ -49,6 +49,10 @@ impl Rows {
         columns * size_of::<Cell>()
     }
 
+    pub fn text_bytes(&self) -> usize {
+        self.text.len()
+    }
+
     pub fn bytes(&self) -> usize {
         self.text.len() + size_of_val(&*self.cells) + size_of_val(&*self.rows)
     }
@@ -60,7 +64,8 @@ impl Rows {
         if !values.all(|it| it.format == Format::Json && it.bytes.starts_with(b"{")) {
             return None;
         }
-        let rows = Self::encode(records, routing);
+        let mut rows = Self::encode(records, routing);
+        rows.text.shrink_to_fit();
         let is_complete = !rows.has_unread_value && rows.wanted.iter().all(NewColumns::is_empty);
         is_complete.then_some(rows)
     }
@@ -175,12 +180,12 @@ impl Rows {
                         ),
                     })),
                     Some(at) => {
-                        let general = &mut record_columns[at];
-                        if all.push_by_plan(&targets[at], record, &mut plans[at], general) {
+                        let full_rules = &mut record_columns[at];
+                        if all.push_by_plan(&targets[at], record, &mut plans[at], full_rules) {
                             None
                         } else {
-                            let pushed = all.push(&mut row, record, general);
-                            all.has_unread_value |= !row.deletes && !general.has_read_value;
+                            let pushed = all.push(&mut row, record, full_rules);
+                            all.has_unread_value |= !row.deletes && !full_rules.has_read_value;
                             pushed.err().map(Screened::Bad)
                         }
                     }
@@ -204,7 +209,7 @@ impl Rows {
         target: &'t Target,
         record: &Record<'a>,
         plan: &mut TablePlan<'a, 't>,
-        general: &mut RecordColumns<'a, 't>,
+        full_rules: &mut RecordColumns<'a, 't>,
     ) -> bool {
         let (first_cell, text_before) = (self.cells.len(), self.text.len());
         self.cells
@@ -214,7 +219,7 @@ impl Rows {
             cells: &mut self.cells[first_cell..],
             text: &mut self.text,
         };
-        let is_built = plan.read(record, general, &mut row).is_some();
+        let is_built = plan.read(record, full_rules, &mut row).is_some();
         if !is_built {
             self.cells.truncate(first_cell);
             self.text.truncate(text_before);

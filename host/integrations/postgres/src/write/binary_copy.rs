@@ -19,6 +19,8 @@ use crate::target::Target;
 /// The signature, no flags and no extension.
 const HEADER: Bytes = Bytes::from_static(b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0");
 const TRAILER: Bytes = Bytes::from_static(&(-1_i16).to_be_bytes());
+/// These share one statement's time limit.
+const TRIES_A_ROUND_TRIP: usize = 100;
 
 /// The tuples of all the records in one transaction.
 pub(crate) struct BinaryCopy<'a> {
@@ -106,7 +108,7 @@ impl<'a> BinaryCopy<'a> {
         Ok(())
     }
 
-    /// Inserts each of these records alone and undoes that, all in one round trip. They are for one
+    /// Inserts each of these records alone and undoes that, many in one round trip. They are for one
     /// table. Returns the error of each that the server refuses.
     ///
     /// It goes back to the savepoint `write` after each, and needs a transaction that has not failed.
@@ -133,7 +135,10 @@ impl<'a> BinaryCopy<'a> {
             return Ok(Vec::new());
         };
         let (sql, types) = insert_one(tuples);
-        let errors = session.try_each(&sql, &types, &rows, UNDO).await?;
+        let mut errors = Vec::new();
+        for rows in rows.chunks(TRIES_A_ROUND_TRIP) {
+            errors.extend(session.try_each(&sql, &types, rows, UNDO).await?);
+        }
         let outcomes = tried.into_iter().zip(errors);
         Ok(outcomes
             .filter_map(|(index, error)| Some((index, error?)))
