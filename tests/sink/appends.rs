@@ -89,7 +89,8 @@ fn rows_that_break_constraints_each_get_their_own_cause_and_the_rest_share_one_c
             name varchar(3) NOT NULL, mood mood, doc json, cost price CONSTRAINT cheap CHECK (cost < 10),
             began timestamptz DEFAULT statement_timestamp(), {IN_BINARY}
         )"
-    ));
+    ))
+    .with_partitions(1);
     let record = |n: usize| {
         let name = (n % 10 != 3).then_some("é");
         // Only the column's rounding makes it too much.
@@ -131,7 +132,8 @@ fn a_row_whose_check_reads_other_rows_is_judged_after_those_before_it() {
         CREATE FUNCTION has_row(wanted int) RETURNS boolean LANGUAGE plpgsql
             AS $$ BEGIN RETURN EXISTS (SELECT FROM t WHERE n = wanted); END $$;
         ALTER TABLE t ADD CHECK (parent IS NULL OR has_row(parent))",
-    );
+    )
+    .with_partitions(1);
     let parents = [None, Some(0), Some(9), Some(1)];
     let records = (0..)
         .zip(parents)

@@ -49,13 +49,12 @@ fn target(settings: &Value) -> Arc<Target> {
         json!({"number": number, "name": name, "not_null": false, "is_generated": false,
             "is_partition_key": false, "default": default, "type": [layer]})
     });
-    let mut table = json!({"oid": 1, "name": "t", "schema": "public", "kind": "r", "version": "", "user": "u",
+    let mut table = json!({"oid": 1, "name": "t", "schema": "public", "kind": "r", "version": "", "user": "u", "is_owned": true,
         "privileges": ["SELECT", "INSERT", "UPDATE"], "columns": Vec::from_iter(columns), "takes_updates": true,
         "indexes": [{"is_primary": true, "is_key": true, "excludes": true, "columns": [1]}]});
-    for flag in
-        "is_on_search_path is_owned has_row_security has_policy is_unlogged has_rules has_triggers \
+    for flag in "is_on_search_path has_row_security has_policy is_unlogged has_rules has_triggers \
         has_rules_in_partitions has_deferrable calls_user_functions"
-            .split_whitespace()
+        .split_whitespace()
     {
         table[flag] = false.into();
     }
