@@ -82,3 +82,23 @@ impl Drop for Reservation {
         self.counter.fetch_sub(self.count, Ordering::Relaxed);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn crowding_counts_the_busy_tasks_for_each_core() {
+        let crowding = |cores: usize, busy_tasks: usize| {
+            let budget = Budget::without_threads(cores);
+            let held = Vec::from_iter((0..busy_tasks).map(|_| budget.mark_busy()));
+            let crowding = budget.crowding();
+            drop(held);
+            assert_eq!(budget.crowding(), 1);
+            crowding
+        };
+        let on_two_cores = [0, 1, 2, 3, 32].map(|busy_tasks| crowding(2, busy_tasks));
+        assert_eq!(on_two_cores, [1, 1, 1, 2, 16]);
+        assert_eq!([crowding(16, 16), crowding(16, 32)], [1, 2]);
+    }
+}

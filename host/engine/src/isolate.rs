@@ -275,7 +275,10 @@ mod tests {
             .now_or_never()
             .unwrap()
             .unwrap();
-        bad.sort();
+        // Independent culprits are noted when they are found, ahead of their turn.
+        if table.hints == 2 {
+            bad.sort();
+        }
         bad
     }
 
