@@ -16,7 +16,7 @@ use tracing_subscriber::prelude::*;
 
 use headrace_config::Invalid;
 
-/// Moves records from Kafka to PostgreSQL and other sinks, through sandboxed WASM transforms.
+/// Moves records between Kafka, PostgreSQL and other sinks, through sandboxed WASM transforms.
 #[derive(Parser)]
 #[command(
     version,
@@ -83,9 +83,14 @@ enum Command {
         #[arg(default_value = "connectors", value_name = "PATH")]
         paths: Vec<PathBuf>,
     },
-    /// Show a connector's offsets in the database and in Kafka, or set both
+    /// Show where a connector goes on, or move that
     Offsets(commands::offsets::Options),
-    /// Print the connector file for a JDBC sink of Kafka Connect
+    /// Drop the replication slot and the publication of a PostgreSQL source, for good
+    DropSlot {
+        /// A connector file. The connector must not be running
+        file: PathBuf,
+    },
+    /// Print the connector file for a JDBC sink, JDBC source or Debezium source of Kafka Connect
     Import {
         /// Its JSON, its properties or a Strimzi KafkaConnector; - is standard input. Or the URL of
         /// a running Connect
@@ -177,6 +182,7 @@ async fn execute(command: Command) -> anyhow::Result<Exit> {
         } => commands::import::run(&source, worker.as_deref(), name).await,
         Command::Check { paths, offline } => commands::check::run(&paths, offline).await,
         Command::Offsets(options) => commands::offsets::run(options).await,
+        Command::DropSlot { file } => commands::slot::drop(&file).await,
         Command::Preview(options) => commands::preview::run(options).await,
         Command::Test { paths } => commands::test::run(&paths).await,
         Command::Plugin(PluginCommand::New { name, lang, sink }) => {

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use headrace_kafka_connect::{Access, Config, Dialect, MAX_BYTES, translate};
+use headrace_kafka_connect::{Access, Class, Config, MAX_BYTES, translate};
 use url::Url;
 
 use crate::Exit;
@@ -75,18 +75,22 @@ async fn fetch(mut url: Url) -> anyhow::Result<Vec<u8>> {
 }
 
 fn choose(mut all: Vec<Config>, name: Option<String>) -> Result<Config, String> {
-    let is_sink = |config: &Config| {
+    let is_known = |config: &Config| {
         config
             .0
             .get("connector.class")
-            .and_then(|class| Dialect::named(class))
+            .and_then(|class| Class::named(class))
             .is_some()
     };
-    let names =
-        Vec::from_iter(all.iter().filter(|it| is_sink(it)).filter_map(Config::name)).join(", ");
+    let names = Vec::from_iter(
+        all.iter()
+            .filter(|it| is_known(it))
+            .filter_map(Config::name),
+    )
+    .join(", ");
     match &name {
         Some(name) => all.retain(|config| config.name().is_none_or(|own| own == name)),
-        None if all.len() > 1 => all.retain(is_sink),
+        None if all.len() > 1 => all.retain(is_known),
         None => {}
     }
     match (all.pop(), name) {
@@ -94,11 +98,13 @@ fn choose(mut all: Vec<Config>, name: Option<String>) -> Result<Config, String> 
             Ok(name.as_deref().into_iter().fold(config, Config::named))
         }
         (Some(_), _) => Err(format!(
-            "there are several JDBC sinks; choose one with --name: {names}"
+            "there are several connectors to import; choose one with --name: {names}"
         )),
-        (None, _) if names.is_empty() => Err("found no config of a JDBC sink".into()),
+        (None, _) if names.is_empty() => Err(
+            "found no config of a JDBC sink, a JDBC source or a Debezium PostgreSQL source".into(),
+        ),
         (None, name) => Err(format!(
-            "there is no connector {}; the JDBC sinks are: {names}",
+            "there is no connector {}; those to import are: {names}",
             name.unwrap_or_default()
         )),
     }

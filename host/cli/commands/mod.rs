@@ -9,5 +9,6 @@ pub mod preview;
 mod progress;
 pub mod run;
 pub mod schema;
+pub mod slot;
 pub mod status;
 pub mod test;

@@ -6,6 +6,7 @@ use anyhow::bail;
 use headrace_core::settings::suggestion;
 use headrace_core::{Offset, Offsets};
 use headrace_kafka::PartitionOffsets;
+use headrace_postgres::source;
 
 use crate::{Exit, table};
 use headrace_config::{Definition, Invalid};
@@ -16,7 +17,8 @@ pub struct Options {
     /// A connector file
     file: PathBuf,
     /// Where to go on from: earliest, latest, committed (the group's offsets in Kafka), or with
-    /// --partition an offset. The connector must not be running
+    /// --partition an offset. For a PostgreSQL source, earliest copies the tables again and committed
+    /// goes on from the slot. The connector must not be running
     #[arg(long, value_name = "TO", value_parser = reset)]
     reset: Option<Reset>,
     /// Only this topic
@@ -127,6 +129,21 @@ pub async fn run(options: Options) -> anyhow::Result<Exit> {
         );
     }
     let stores = Stores::new(&Definition::load(&options.file)?)?;
+    if stores.postgres_source.is_some() {
+        let to = match (options.reset, options.partition) {
+            (_, Some(_)) | (Some(Reset::Offset(_)), _) => {
+                return Err(Invalid(
+                    "a PostgreSQL source has no partitions; --topic chooses a table".into(),
+                )
+                .into());
+            }
+            (Some(Reset::Earliest), _) => Some(source::Reset::Earliest),
+            (Some(Reset::Latest), _) => Some(source::Reset::Latest),
+            (Some(Reset::Committed), _) => Some(source::Reset::Committed),
+            (None, _) => None,
+        };
+        return super::slot::offsets(&stores, to, options.topic.as_deref()).await;
+    }
     let source = stores.require_kafka()?;
     if let Some(to) = options.reset {
         stores

@@ -29,7 +29,7 @@ pub struct Options {
     /// Where to serve the REST API, /ui, /metrics, /health and /ready
     #[arg(long, default_value = "127.0.0.1:8083", value_name = "ADDR", value_parser = headrace_server::address)]
     listen: SocketAddr,
-    /// Stop once everything that was in the topics at the start is settled
+    /// Stop once everything that the sources held at the start is settled
     #[arg(long)]
     exit_at_end: bool,
     /// What the REST API demands of its callers. Without one it answers only on loopback

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, bail};
 use headrace_http::{Login, Tls, address, said_by, unreachable};
+use indicatif::DecimalBytes;
 use reqwest::StatusCode;
 use secrecy::SecretString;
 
@@ -78,7 +79,11 @@ fn show(before: &Overview, now: &Overview) -> std::io::Result<()> {
             .map_or(0, |it| it.read);
         let rate = it.read.saturating_sub(earlier) * 1000 / now.at.saturating_sub(before.at).max(1);
         let numbers = [Some(rate), it.lag, Some(it.written), Some(it.dead_lettered)];
-        let numbers = numbers.map(|number| number.map_or("-".into(), |number| number.to_string()));
+        let mut numbers =
+            numbers.map(|number| number.map_or("-".into(), |number| number.to_string()));
+        if let Some(bytes) = it.source.lag_bytes {
+            numbers[1] = DecimalBytes(bytes).to_string();
+        }
         [it.name.clone(), it.state.clone()]
             .into_iter()
             .chain(numbers)
@@ -101,6 +106,7 @@ fn show(before: &Overview, now: &Overview) -> std::io::Result<()> {
         error,
         last_error,
         refused_edit,
+        source,
         ..
     } in &now.connectors
     {
@@ -118,7 +124,23 @@ fn show(before: &Overview, now: &Overview) -> std::io::Result<()> {
         let edit = refused_edit
             .as_ref()
             .map(|why| format!("runs as it was before an edit: {why}"));
-        for remark in present.or(past).into_iter().chain(edit) {
+        let snapshot = source.snapshot.map(|it| {
+            let (read, all) = (it.rows_read, it.rows_read + it.rows_left);
+            format!(
+                "is taking a snapshot: {read} of about {all} rows, with {} of its tables to go",
+                it.tables_left
+            )
+        });
+        let retained = source
+            .retained_bytes
+            .map(|bytes| format!("keeps {} of WAL on its source", DecimalBytes(bytes)));
+        for remark in present
+            .or(past)
+            .into_iter()
+            .chain(edit)
+            .chain(snapshot)
+            .chain(retained)
+        {
             writeln!(
                 stdout(),
                 "\n{}",

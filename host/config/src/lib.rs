@@ -4,6 +4,7 @@
 
 mod ingest;
 mod lines;
+mod postgres_source;
 mod reader;
 mod settings;
 mod shape;
@@ -27,7 +28,8 @@ pub use self::ingest::{IngestSettings, ItemKind};
 use self::lines::LineIndex;
 use self::reader::SettingsReader;
 pub use self::settings::{
-    DeadLetters, OnBadRecord, Settings, SinkSettings, SourceSettings, SourceTopics, TestCase,
+    DeadLetters, OnBadRecord, Settings, SinkSettings, SourceSection, SourceSettings, SourceTopics,
+    TestCase,
 };
 
 const MAX_BYTES: u64 = 256 << 10;
@@ -140,13 +142,15 @@ pub type OfflineDefinition = Definition<SourceTopics, IgnoredAny>;
 impl OfflineDefinition {
     /// For a record that names no topic.
     pub fn topic(&self) -> &str {
-        let (SourceTopics::Kafka { topics } | SourceTopics::Http { topics }) =
-            &self.settings.source;
+        let topics = match &self.settings.source {
+            SourceTopics::Kafka { topics } | SourceTopics::Http { topics } => topics,
+            SourceTopics::Postgres(rows) => return rows.first_table().unwrap_or(&self.name),
+        };
         topics.first().unwrap_or(&self.name)
     }
 }
 
-impl<Source: DeserializeOwned, Sink: DeserializeOwned> Definition<Source, Sink> {
+impl<Source: DeserializeOwned + SourceSection, Sink: DeserializeOwned> Definition<Source, Sink> {
     /// Leaves the source and the sink unchecked.
     pub fn read(path: &Path) -> Result<Self, Invalid> {
         Self::parse(ConnectorFile::read(path)?)
@@ -156,8 +160,15 @@ impl<Source: DeserializeOwned, Sink: DeserializeOwned> Definition<Source, Sink> 
         let path = &file.path;
         let root =
             yaml::parse(&file.text).map_err(|(line, message)| Invalid::new(path, line, message))?;
-        let settings = Settings::deserialize(SettingsReader::new(&root, file.folder()))
-            .map_err(|error| file.locate(&error.0))?;
+        let mut settings =
+            Settings::<Source, Sink>::deserialize(SettingsReader::new(&root, file.folder()))
+                .map_err(|error| file.locate(&error.0))?;
+        if settings.source.captured_rows().is_some() {
+            settings
+                .format
+                .set_for_rows()
+                .map_err(|fault| file.locate(&fault))?;
+        }
         let name = settings.name.clone().unwrap_or_else(|| stem(path));
         settings
             .validate_chain()
@@ -191,6 +202,11 @@ impl Definition {
                 "name",
                 format!("{other} also defines a connector named {}", self.name),
             ));
+        }
+        let slot = |it: &Self| it.settings.source.postgres()?.slot_place(&it.name);
+        if let Some(slot) = slot(self).filter(|ours| Some(ours) == slot(earlier).as_ref()) {
+            let why = format!("{other} also uses the {slot}; give each connector its own");
+            return Some(Fault::setting("source.postgres.slot", why));
         }
         let (ours, theirs) = self
             .settings

@@ -10,6 +10,7 @@ use headrace_file::{FileSettings, FileSink};
 use headrace_formats::FormatSettings;
 use headrace_http::{HttpSink, HttpSinkSettings};
 use headrace_kafka::{KafkaSettings, KafkaSinkSettings, TopicName};
+use headrace_postgres::source::{SourceSettings as PostgresSourceSettings, Truncates};
 use headrace_postgres::{Name, PostgresSettings, TransformFacts};
 use headrace_transforms::{ChangeFacts, Kind, When};
 use headrace_wasm::{ScriptSettings, WasmSettings, WasmSinkSettings};
@@ -17,6 +18,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::IngestSettings;
+use crate::postgres_source::CapturedRows;
 
 const MAX_TASKS: usize = 64;
 const MAX_TRANSFORMS: usize = 100;
@@ -57,6 +59,7 @@ pub struct Settings<Source = SourceSettings, Sink = SinkSettings> {
 #[serde(rename_all = "snake_case")]
 pub enum SourceSettings {
     Kafka(KafkaSettings),
+    Postgres(Box<PostgresSourceSettings>),
     Http(IngestSettings),
 }
 
@@ -65,6 +68,7 @@ impl SourceSettings {
     pub fn checkpoint_key(&self, connector: &str) -> Option<String> {
         match self {
             Self::Kafka(kafka) => Some(kafka.group(connector)),
+            Self::Postgres(_) => Some(PostgresSourceSettings::checkpoint_key(connector)),
             Self::Http(_) => None,
         }
     }
@@ -72,8 +76,16 @@ impl SourceSettings {
     /// Otherwise its sender hears of a bad record.
     fn makes_dead_letters(&self) -> bool {
         match self {
-            Self::Kafka(_) => true,
+            Self::Kafka(_) | Self::Postgres(_) => true,
             Self::Http(_) => false,
+        }
+    }
+
+    pub fn postgres(&self) -> Option<&PostgresSourceSettings> {
+        if let Self::Postgres(postgres) = self {
+            Some(postgres)
+        } else {
+            None
         }
     }
 
@@ -82,6 +94,27 @@ impl SourceSettings {
             Some(kafka)
         } else {
             None
+        }
+    }
+}
+
+/// What the sections after it depend on, however much of a source is read.
+pub trait SourceSection {
+    /// Present if the source is PostgreSQL.
+    fn captured_rows(&self) -> Option<CapturedRows>;
+}
+
+impl SourceSection for SourceSettings {
+    fn captured_rows(&self) -> Option<CapturedRows> {
+        self.postgres().map(CapturedRows::of)
+    }
+}
+
+impl SourceSection for SourceTopics {
+    fn captured_rows(&self) -> Option<CapturedRows> {
+        match self {
+            Self::Postgres(rows) => Some(rows.clone()),
+            Self::Kafka { .. } | Self::Http { .. } => None,
         }
     }
 }
@@ -98,6 +131,7 @@ pub enum SourceTopics {
         #[serde(default, rename = "topic")]
         topics: Vec<String>,
     },
+    Postgres(CapturedRows),
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -136,7 +170,8 @@ pub struct ErrorSettings {
     /// `skip` logs it and counts it as dropped. `stop` writes all before it and fails the
     /// connector.
     pub on_bad_record: OnBadRecord,
-    /// By default the topic `<name>.dlq`.
+    /// By default the topic `<name>.dlq`. From PostgreSQL to any sink but Kafka, the table
+    /// `headrace_dead_letters`.
     dead_letter: Option<DeadLetters>,
     pub max_bad: Option<BadShare>,
     pub retry: Retry,
@@ -156,7 +191,8 @@ pub enum OnBadRecord {
 pub enum DeadLetters {
     /// It is created if absent.
     Topic(TopicName),
-    /// For a PostgreSQL sink, in the transaction of the rows. It is created if absent.
+    /// For a PostgreSQL sink, in the transaction of the rows; or else beside the offsets of a
+    /// PostgreSQL source. It is created if absent.
     Table(Name),
 }
 
@@ -170,14 +206,19 @@ impl DeadLetters {
     }
 }
 
-impl<Sink> Settings<SourceSettings, Sink> {
+impl Settings {
     /// `None` if the connector keeps none, and has no topic for them either.
     pub fn dead_letters(&self, connector: &str) -> Result<Option<DeadLetters>, Fault> {
         if !self.source.makes_dead_letters() {
             return Ok(None);
         }
         let errors = &self.errors;
-        let by_default = || TopicName::try_from(format!("{connector}.dlq")).map(DeadLetters::Topic);
+        let has_kafka =
+            self.source.kafka().is_some() || matches!(self.sink, SinkSettings::Kafka(_));
+        let by_default = || match has_kafka {
+            true => TopicName::try_from(format!("{connector}.dlq")).map(DeadLetters::Topic),
+            false => Name::try_from("headrace_dead_letters".to_owned()).map(DeadLetters::Table),
+        };
         let unfit =
             |why| Fault::setting("name", format!("{why}; set `name` or `errors.dead_letter`"));
         match errors.dead_letter.clone().map_or_else(by_default, Ok) {
@@ -188,6 +229,14 @@ impl<Sink> Settings<SourceSettings, Sink> {
 }
 
 impl<Source, Sink> Settings<Source, Sink> {
+    /// Where the dead letters of a Kafka source go, if that is a topic.
+    pub fn dead_letter_topic(&self, connector: &str) -> Option<TopicName> {
+        match &self.errors.dead_letter {
+            Some(store) => store.clone().topic(),
+            None => TopicName::try_from(format!("{connector}.dlq")).ok(),
+        }
+    }
+
     /// Finds what is wrong with the transforms and their tests.
     pub(super) fn validate_chain(&self) -> Result<(), Fault> {
         if self.transforms.len() > MAX_TRANSFORMS {
@@ -218,7 +267,7 @@ impl<Source, Sink> Settings<Source, Sink> {
     }
 }
 
-impl<Source> Settings<Source> {
+impl<Source: SourceSection> Settings<Source> {
     fn change_facts(&self) -> impl Iterator<Item = ChangeFacts> {
         self.transforms
             .iter()
@@ -232,7 +281,8 @@ impl<Source> Settings<Source> {
             .filter_map(|step| step.kind.flatten_delimiter());
         TransformFacts {
             producers: self.change_facts().map(|facts| facts.producer).collect(),
-            applies_truncations: self.change_facts().any(|facts| facts.applies_truncations),
+            applies_truncations: self.change_facts().any(|facts| facts.applies_truncations)
+                || self.truncates() == Some(Truncates::Apply),
             flatten_delimiters: delimiters.map(String::from).collect(),
         }
     }
@@ -247,6 +297,14 @@ impl<Source> Settings<Source> {
         };
         sink.validate(key_has_fields)
             .map_err(|fault| fault.under("sink.postgres"))?;
+        if self
+            .source
+            .captured_rows()
+            .is_some_and(|rows| rows.has_changes())
+        {
+            sink.validate_for_changes("a PostgreSQL source", false)
+                .map_err(|fault| fault.under("sink.postgres"))?;
+        }
         for facts in self.change_facts() {
             sink.validate_for_changes(facts.transform, facts.omits_unchanged)
                 .map_err(|fault| fault.under("sink.postgres"))?;
@@ -324,12 +382,17 @@ impl Settings {
                 .validate()
                 .map_err(|fault| fault.under("source.kafka")),
             SourceSettings::Http(source) => self.validate_ingest(source),
+            SourceSettings::Postgres(source) => self.validate_postgres_source(source, name),
         }?;
         match &self.sink {
             SinkSettings::Postgres(sink) => self.validate_postgres(sink),
             SinkSettings::Kafka(sink) => sink
-                .validate(self.source.kafka())
-                .map_err(|fault| fault.under("sink.kafka")),
+                .validate(
+                    self.source.kafka(),
+                    self.source.checkpoint_key(name).is_some(),
+                )
+                .map_err(|fault| fault.under("sink.kafka"))
+                .and_then(|()| sink.format.validate(folder)),
             SinkSettings::Http(sink) => HttpSink::new(sink, folder)
                 .map(drop)
                 .map_err(|fault| fault.under("sink.http")),
@@ -348,7 +411,9 @@ impl Settings {
             ),
             table => (
                 false,
-                table.is_some() && !matches!(self.sink, SinkSettings::Postgres(_)),
+                table.is_some()
+                    && !matches!(self.sink, SinkSettings::Postgres(_))
+                    && self.source.postgres().is_none(),
             ),
         };
         let retry = self.errors.retry;

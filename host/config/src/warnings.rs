@@ -32,6 +32,9 @@ impl Definition {
             let why = "the parts of a record share its key and offset, so only one is kept if the table's key is just that";
             add("format", vec![Fault::setting("split", why)], &[]);
         }
+        if let Some(source) = self.settings.source.postgres() {
+            add("source.postgres", source.warnings(), &[]);
+        }
         match &self.settings.sink {
             SinkSettings::Postgres(sink) => add("sink.postgres", sink.warnings(), &sink.paths()),
             SinkSettings::Http(sink) => add("sink.http", Vec::from_iter(sink.warning()), &[]),

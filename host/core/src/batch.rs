@@ -162,6 +162,8 @@ pub struct Batch {
     /// Whether every key is ASCII, and no value begins with a byte order mark. It is noted while the
     /// bytes are in the core's cache.
     pub(crate) needs_no_decoding: bool,
+    /// Whether the source itself wrote the keys and values, as valid JSON.
+    pub(crate) is_valid_json: bool,
     /// What is to be written, in the order of `origin`.
     pub(crate) results: Vec<Entry>,
     /// While this is set, `results` is empty. The source records stand in for them, in these formats.
@@ -186,6 +188,7 @@ impl Batch {
             topics: Vec::new(),
             sources: Vec::with_capacity(records),
             needs_no_decoding: true,
+            is_valid_json: false,
             results: Vec::new(),
             passthrough_formats: None,
             is_one_to_one: false,
@@ -215,6 +218,11 @@ impl Batch {
             value: buffer.part(record.value),
             headers: buffer.span(record.headers.packed()),
         });
+    }
+
+    /// Promises that every key and value is valid JSON, so that none is checked.
+    pub fn mark_valid_json(&mut self) {
+        self.is_valid_json = true;
     }
 
     pub fn set_checkpoints(&mut self, checkpoints: Arc<dyn BatchCheckpoints>) {
@@ -338,6 +346,7 @@ impl Batch {
         {
             rest.link_letter(linked - origin, id);
         }
+        rest.is_valid_json = self.is_valid_json;
         rest.checkpoints = self.checkpoints.clone();
         rest.records_before = self.records_before + origin;
         rest
@@ -346,6 +355,9 @@ impl Batch {
     /// Rejects each source record of which the last stage has read or made a value that is not of
     /// its format.
     pub(crate) fn check_values(&mut self, stage: Stage) {
+        if self.is_valid_json && stage != Stage::Transform {
+            return;
+        }
         self.separate_results();
         let (buffer, subject) = match stage {
             Stage::Transform => (self.buffers.len() - 1, "a transform made a value that"),

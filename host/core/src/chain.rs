@@ -74,7 +74,8 @@ impl Chain {
             None => batch.check_values(unchecked),
         }
         let rest = rest_from.map(|origin| batch.split_off(origin));
-        batch.is_one_to_one = batch.origins().eq(0..batch.records());
+        batch.is_one_to_one =
+            batch.passthrough_formats.is_some() || batch.origins().eq(0..batch.records());
         Ok(rest)
     }
 

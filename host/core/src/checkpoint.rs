@@ -40,8 +40,9 @@ pub struct Position {
 }
 
 impl Position {
-    pub fn is_before(&self, other: &Self) -> bool {
-        self.sequence < other.sequence
+    /// Details have no order, so of two with the same sequence each may be before the other.
+    pub fn may_be_before(&self, other: &Self) -> bool {
+        self.sequence <= other.sequence && self != other
     }
 }
 

@@ -4,8 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
 
-use crate::{Datum, Fault, Partition, Record};
+use crate::{Datum, Fault, Partition, Record, Schema};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
@@ -78,6 +79,29 @@ pub struct DeadLetter<'a> {
     pub task: usize,
     pub stage: Stage,
     pub cause: Cause,
+}
+
+/// The schemas that a source gave a record. Its dead letter keeps them, since they cannot be read
+/// from its bytes, and its table may have changed by the time of a replay.
+#[derive(Default, Deserialize, Serialize)]
+pub struct LetterSchemas {
+    pub key: Option<Arc<Schema>>,
+    pub value: Option<Arc<Schema>>,
+}
+
+impl LetterSchemas {
+    /// `None` if the record has no schema.
+    pub fn json_of(record: &Record) -> Option<String> {
+        let [key, value] = [record.key, record.value].map(|datum| datum?.schema.cloned());
+        if key.is_none() && value.is_none() {
+            return None;
+        }
+        serde_json::to_string(&Self { key, value }).ok()
+    }
+
+    pub fn parse(json: &str) -> Option<Self> {
+        serde_json::from_str(json).ok()
+    }
 }
 
 /// Enough of a dead letter for a person to know it by.

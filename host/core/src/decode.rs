@@ -189,7 +189,8 @@ impl Batch {
         formats: Formats,
         decoders: &Decoders,
     ) -> Result<Option<usize>, Fault> {
-        if decoders.is_empty() && self.needs_no_decoding && formats.key != Format::Json {
+        let needs_no_check = self.needs_no_decoding && formats.key != Format::Json;
+        if decoders.is_empty() && (self.is_valid_json || needs_no_check) {
             self.passthrough_formats = Some(formats);
             self.buffers.push(Buffer::new(self.buffers.len(), 0));
             return Ok(None);

@@ -10,6 +10,7 @@ mod dead_letter;
 mod decode;
 mod earlier_letters;
 mod fault;
+pub mod from_text;
 pub mod json_line;
 pub mod metrics;
 mod offset_store;
@@ -31,7 +32,9 @@ pub use batch::{Batch, Rejection};
 pub use budget::{Budget, Reservation};
 pub use chain::{Chain, Condition, Step};
 pub use checkpoint::{BatchCheckpoints, Checkpoints, Position, Split};
-pub use dead_letter::{BadRecords, Cause, DeadLetter, DeadLetterStore, LetterPreview, Stage};
+pub use dead_letter::{
+    BadRecords, Cause, DeadLetter, DeadLetterStore, LetterPreview, LetterSchemas, Stage,
+};
 pub use decode::{
     Decode, DecodeContext, Decoded, Decoder, Decoders, Undecoded, advice_on_invalid_json,
 };
@@ -51,7 +54,8 @@ pub use sink::{
 };
 pub use source::{
     Assignment, Claim, DRAIN_TIMEOUT, Interruption, Lag, Monitor, PollRequest, Polled, RunUntil,
-    Source, SourceConnector, SourceTask, StartingPoint, TaskContext,
+    SnapshotProgress, Source, SourceConnector, SourceProgress, SourceTask, StartingPoint,
+    TaskContext,
 };
 pub use stored_letters::{
     DeadLetterReader, LetterHistory, LetterStream, ReceiptStore, StoredLetter,

@@ -6,25 +6,59 @@
 
 use std::sync::Arc;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+use serde::{Deserialize, Serialize};
+
+/// Dead letters store it as JSON, so the names in it are a stored format.
+#[derive(Clone, Debug, Deserialize, Serialize, PartialEq, Eq)]
 pub struct Schema {
     pub kind: Type,
     pub is_optional: bool,
     /// As JSON.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub default: Option<Arc<str>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<Arc<SourceColumn>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<Arc<TypeName>>,
+}
+
+/// What a format with schemas calls a type when it writes it. Nothing else interprets it.
+#[derive(Clone, Debug, Default, Deserialize, Serialize, PartialEq, Eq)]
+pub struct TypeName {
+    pub name: String,
+    pub version: Option<u32>,
+    pub doc: Option<String>,
+    pub parameters: Vec<(String, String)>,
+}
+
+impl TypeName {
+    /// The first version of the type with this name.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            version: Some(1),
+            ..Self::default()
+        }
+    }
+
+    pub fn with(mut self, parameter: &str, value: impl ToString) -> Self {
+        self.parameters.push((parameter.into(), value.to_string()));
+        self
+    }
 }
 
 /// The column that a value was captured from.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Default, Deserialize, Serialize, PartialEq, Eq)]
 pub struct SourceColumn {
     /// In lower case.
     pub type_name: String,
     pub length: Option<u32>,
     pub scale: Option<u32>,
+    /// The whole type, as the source would declare it. Only our own sources know it.
+    pub declaration: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Deserialize, Serialize, PartialEq, Eq)]
 pub enum Type {
     Any,
     Boolean,
@@ -68,7 +102,7 @@ pub enum Type {
     Partial(Arc<Vec<Field>>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize, PartialEq, Eq)]
 pub enum Unit {
     Milli,
     Micro,
@@ -81,7 +115,7 @@ impl Unit {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Deserialize, Serialize, PartialEq, Eq)]
 pub struct Field {
     pub name: String,
     pub schema: Arc<Schema>,
@@ -94,6 +128,7 @@ impl Schema {
             is_optional: true,
             default: None,
             source: None,
+            name: None,
         }
     }
 
@@ -101,6 +136,13 @@ impl Schema {
         Self {
             is_optional: false,
             ..Self::optional(kind)
+        }
+    }
+
+    pub fn named(self, name: TypeName) -> Self {
+        Self {
+            name: Some(Arc::new(name)),
+            ..self
         }
     }
 

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -36,6 +37,12 @@ pub trait Source: Send {
     /// or a stored dead letter. It is called after each poll, and about every 100 ms under
     /// backpressure, so it can send heartbeats.
     async fn acknowledge(&mut self, settled: &Arc<Checkpoints>) -> Result<(), Interruption>;
+
+    /// What has kept it from reading for some seconds, as a sentence. The connector is `waiting`
+    /// meanwhile.
+    fn obstacle(&self) -> Option<String> {
+        None
+    }
 
     /// There will be no more polls. The batches in flight now drain.
     fn stop_reading(&mut self) {}
@@ -117,6 +124,11 @@ pub trait SourceConnector: Send + Sync {
     /// The lag of a connector that is paused.
     async fn paused_lag(&self) -> Result<Lag, Fault>;
 
+    /// As of the last measurement of its lag.
+    fn progress(&self) -> SourceProgress {
+        SourceProgress::default()
+    }
+
     /// Under [`RunUntil::EndOfBacklog`], about how many records this host has still to settle.
     fn backlog(&self) -> u64;
 
@@ -185,6 +197,24 @@ pub struct StartingPoint {
 
 /// For each split that this host holds, how far it is behind its end.
 pub type Lag = BTreeMap<Split, u64>;
+
+/// How far a source has come that reads a database's log, where lag cannot be counted in records.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+pub struct SourceProgress {
+    /// How much of the log is still to be read and settled.
+    pub lag_bytes: Option<u64>,
+    /// How much of its log the database keeps for this connector.
+    pub retained_bytes: Option<u64>,
+    pub snapshot: Option<SnapshotProgress>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+pub struct SnapshotProgress {
+    pub tables_left: u64,
+    pub rows_read: u64,
+    /// The database's own estimate.
+    pub rows_left: u64,
+}
 
 /// Watches a source from outside its tasks, for as long as the connector runs.
 #[async_trait]

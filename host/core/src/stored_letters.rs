@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Append, Datum, Fault, Format, Headers, Offset, Partition, Record};
+use crate::{Append, Datum, Fault, Format, Headers, LetterSchemas, Offset, Partition, Record};
 
 /// Where one connector's dead letters and their receipts are.
 #[derive(Clone)]
@@ -30,12 +30,19 @@ pub struct StoredLetter {
     pub value: Option<Vec<u8>>,
     /// Packed.
     pub headers: Vec<u8>,
+    pub schemas: LetterSchemas,
 }
 
 impl StoredLetter {
     pub fn record(&self) -> Record<'_> {
-        let [key, value] =
-            [&self.key, &self.value].map(|bytes| Some(Datum::new(Format::Bytes, bytes.as_ref()?)));
+        let LetterSchemas { key, value } = &self.schemas;
+        let [key, value] = [(&self.key, key), (&self.value, value)].map(|(bytes, schema)| {
+            Some(Datum {
+                format: Format::Bytes,
+                bytes: bytes.as_ref()?,
+                schema: schema.as_ref(),
+            })
+        });
         let (Partition { topic, number }, headers) = (&self.partition, Headers(&self.headers));
         Record {
             topic,

@@ -55,8 +55,7 @@ pub(crate) async fn deliver(
 ) -> Ended {
     let delivery = Arc::new(delivery);
     let mut lanes = Lanes::start(delivery.clone());
-    let reading =
-        stop.run_until_cancelled(read(source, &delivery.pipeline, &mut lanes, on_progress));
+    let reading = stop.run_until_cancelled(read(source, &delivery, &mut lanes, on_progress));
     let interruption = reading.await.unwrap_or(Err(Interruption::Stop)).err();
 
     source.stop_reading();
@@ -70,10 +69,13 @@ pub(crate) async fn deliver(
 
 async fn read(
     source: &mut dyn Source,
-    pipeline: &Pipeline,
+    DeliveryRun {
+        pipeline, status, ..
+    }: &DeliveryRun,
     lanes: &mut Lanes,
     mut on_progress: impl FnMut(&Checkpoints),
 ) -> Result<(), Interruption> {
+    let mut waiting = None;
     loop {
         if lanes.wait_for_room(HEARTBEAT).await? {
             let request = PollRequest {
@@ -93,6 +95,7 @@ async fn read(
         let settled = lanes.settled();
         source.acknowledge(&settled).await?;
         on_progress(&settled);
+        status.report_obstacle(&mut waiting, source.obstacle());
     }
 }
 
@@ -269,7 +272,7 @@ impl Lane<'_> {
         for (split, committed) in &self.committed {
             if stored
                 .get(split)
-                .is_none_or(|stored| stored.is_before(committed))
+                .is_none_or(|stored| stored.may_be_before(committed))
             {
                 return Err(Fault::transient(format!(
                     "the sink has lost records of {split}; reading them again"

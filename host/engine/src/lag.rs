@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use headrace_core::settings::Retry;
-use headrace_core::{Lag, Monitor, SourceConnector, Split, metrics};
+use headrace_core::{Budget, Lag, SourceConnector, SourceProgress, Split, metrics};
 use prometheus::IntGaugeVec;
 use tokio::time::sleep;
 
@@ -24,21 +24,55 @@ static LAG: LazyLock<IntGaugeVec> = LazyLock::new(|| {
     )
 });
 static UNKNOWN: LazyLock<IntGaugeVec> = LazyLock::new(|| {
-    let help = "1 while Kafka cannot be asked for the ends of the partitions, and the connector shows no lag.";
+    let help = "1 while the source cannot be asked where it ends, and the connector shows no lag.";
     metrics::gauge("headrace_consumer_lag_unknown", help, &["connector"])
 });
 
+/// In the order of [`figures`].
+static PROGRESS: LazyLock<[IntGaugeVec; 4]> = LazyLock::new(|| {
+    [
+        (
+            "headrace_wal_lag_bytes",
+            "WAL that a PostgreSQL source has still to read and settle.",
+        ),
+        (
+            "headrace_wal_retained_bytes",
+            "WAL that the server keeps for a PostgreSQL source's slot.",
+        ),
+        (
+            "headrace_snapshot_tables_left",
+            "Tables that a snapshot has still to finish.",
+        ),
+        (
+            "headrace_snapshot_rows_left",
+            "Rows that a snapshot has still to read, by the server's estimate.",
+        ),
+    ]
+    .map(|(name, help)| metrics::gauge(name, help, &["connector"]))
+});
+
+fn figures(progress: SourceProgress) -> [Option<u64>; 4] {
+    [
+        progress.lag_bytes,
+        progress.retained_bytes,
+        progress.snapshot.map(|snapshot| snapshot.tables_left),
+        progress.snapshot.map(|snapshot| snapshot.rows_left),
+    ]
+}
+
 pub(crate) async fn watch_lag(
-    mut monitor: Box<dyn Monitor + '_>,
+    source: &dyn SourceConnector,
+    budget: &Budget,
     status: &Arc<Status>,
     retry: Retry,
 ) -> Infallible {
+    let mut monitor = source.monitor(budget);
     let mut reporter = status.fault_reporter(retry);
     let series = LagSeries::new(status);
     loop {
         match monitor.measure(&|| status.state() >= State::Waiting).await {
             Ok(lag) => {
-                series.show(Some(lag));
+                series.show(Some((lag, source.progress())));
                 reporter.clear();
             }
             Err(fault) => {
@@ -55,7 +89,8 @@ pub(crate) async fn watch_lag(
 pub async fn watch_paused_lag(source: &dyn SourceConnector, status: &Status) -> Infallible {
     let series = LagSeries::new(status);
     loop {
-        series.show(source.paused_lag().await.ok());
+        let lag = source.paused_lag().await.ok();
+        series.show(lag.map(|lag| (lag, source.progress())));
         sleep(SLOW_INTERVAL).await;
     }
 }
@@ -73,7 +108,7 @@ impl<'a> LagSeries<'a> {
 
     /// `None` says that the lag is unknown. The last figures are then removed, since they would
     /// pass for current ones.
-    fn show(&self, lag: Option<Lag>) {
+    fn show(&self, measured: Option<(Lag, SourceProgress)>) {
         let connector = &self.status.connector;
         let labels = |split: &Split| {
             [
@@ -82,8 +117,14 @@ impl<'a> LagSeries<'a> {
                 split.number.to_string(),
             ]
         };
-        let is_unknown = lag.is_none();
-        let lag = lag.unwrap_or_default();
+        let is_unknown = measured.is_none();
+        let (lag, progress) = measured.unwrap_or_default();
+        for (gauge, figure) in PROGRESS.iter().zip(figures(progress)) {
+            match figure {
+                Some(figure) => gauge.with_label_values(&[connector]).set(figure as i64),
+                None => _ = gauge.remove_label_values(&[connector]),
+            }
+        }
         for gone in self
             .status
             .lag()
@@ -98,7 +139,7 @@ impl<'a> LagSeries<'a> {
         UNKNOWN
             .with_label_values(&[connector])
             .set(is_unknown.into());
-        self.status.set_lag(lag);
+        self.status.set_lag(lag, progress);
     }
 }
 

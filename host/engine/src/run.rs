@@ -69,7 +69,7 @@ pub async fn run(
         biased;
         () = stop.cancelled() => None,
         panic = work => panic,
-        never = watch_lag(source.monitor(&pipeline.budget), &status, retry) => match never {},
+        never = watch_lag(&*source, &pipeline.budget, &status, retry) => match never {},
     };
     if let Some(panic) = panic {
         reporter.fault(panic);

@@ -8,7 +8,7 @@ use headrace_core::settings::Retry;
 use headrace_core::wait;
 use tokio::time::{Instant, sleep};
 
-use crate::{State, Status};
+use crate::{Reporter, State, Status};
 
 /// A call that takes this long puts the connector in the state `waiting`.
 const REPORT_AFTER: Duration = Duration::from_secs(5);
@@ -26,6 +26,24 @@ impl Status {
             }
         };
         wait::track(watched).await
+    }
+
+    /// The connector is `waiting` for as long as its source has an obstacle. `reporter` is kept
+    /// between calls.
+    pub(crate) fn report_obstacle(
+        self: &Arc<Self>,
+        reporter: &mut Option<Reporter>,
+        obstacle: Option<String>,
+    ) {
+        let Some(obstacle) = obstacle else {
+            *reporter = None;
+            return;
+        };
+        let reporter = reporter.get_or_insert_with(|| {
+            tracing::warn!(connector = %self.connector, "waiting: {obstacle}");
+            self.fault_reporter(Retry::default())
+        });
+        reporter.waiting(obstacle);
     }
 
     async fn keep_reporting(self: &Arc<Self>, call: &str) -> Infallible {

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use headrace_core::settings::Retry;
-use headrace_core::{Fault, FaultKind, Lag, LetterPreview};
+use headrace_core::{Fault, FaultKind, Lag, LetterPreview, SourceProgress};
 use tokio::sync::watch;
 
 use crate::retry::Backoff;
@@ -71,7 +71,7 @@ pub struct Status {
     letters: Mutex<VecDeque<Incident<LetterPreview>>>,
     /// Empty until the connector has run.
     metrics: Mutex<Option<ConnectorMetrics>>,
-    lag: Mutex<Lag>,
+    lag: Mutex<(Lag, SourceProgress)>,
 }
 
 fn overall(reports: &BTreeMap<usize, ReportedState>) -> State {
@@ -123,11 +123,15 @@ impl Status {
 
     /// It is empty while this host holds no split, or cannot measure the lag.
     pub fn lag(&self) -> Lag {
-        self.lag.lock().unwrap().clone()
+        self.lag.lock().unwrap().0.clone()
     }
 
-    pub(crate) fn set_lag(&self, lag: Lag) {
-        *self.lag.lock().unwrap() = lag;
+    pub fn progress(&self) -> SourceProgress {
+        self.lag.lock().unwrap().1
+    }
+
+    pub(crate) fn set_lag(&self, lag: Lag, progress: SourceProgress) {
+        *self.lag.lock().unwrap() = (lag, progress);
     }
 
     /// Why it is waiting, is retrying or has failed.
@@ -205,7 +209,7 @@ impl Status {
                 }
                 match now {
                     State::Standby => {
-                        tracing::info!(connector = %self.connector, "standby: this host holds no partition")
+                        tracing::info!(connector = %self.connector, "standby: this host has nothing to read, and takes over when another stops")
                     }
                     State::Waiting | State::Retrying | State::Failed => {}
                     _ => tracing::info!(connector = %self.connector, "{}", now.name()),

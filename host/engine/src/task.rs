@@ -85,7 +85,10 @@ impl Task {
             }
             let resuming = resume(&self.pipeline, &mut *reader, &assignment);
             let (terms, claim, start) = self.status.report_wait("the start", resuming).await?;
-            let source = reader.start(&claim).await?;
+            let source = self
+                .status
+                .report_wait("the start", reader.start(&claim))
+                .await?;
             Ok((source, terms, claim.token, start))
         };
         let (mut source, terms, token, start) = stop

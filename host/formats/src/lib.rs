@@ -1,6 +1,6 @@
 //! The formats that are not plain JSON or text: variants of JSON, Kafka Connect's envelope, binary
 //! numbers, and Avro, Protobuf and JSON Schema with a Schema Registry. Each becomes plain JSON,
-//! most with a schema beside it.
+//! most with a schema beside it. `encode` goes the other way, for the Kafka sink.
 //!
 //! An error completes the sentence "the value ...", and never quotes the record.
 //!
@@ -10,6 +10,7 @@ mod avro;
 mod connect_json;
 mod convert;
 mod document;
+mod encode;
 pub mod extended_json;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
@@ -22,4 +23,5 @@ mod protobuf;
 mod registry;
 mod settings;
 
+pub use encode::OutputFormat;
 pub use settings::FormatSettings;

@@ -57,6 +57,7 @@ pub(crate) fn describe(
             type_name: type_name.to_lowercase(),
             length: number(&parameters["__debezium.source.column.length"]),
             scale: number(&parameters["__debezium.source.column.scale"]),
+            declaration: None,
         });
     Schema {
         source: source.map(Arc::new),

@@ -88,6 +88,20 @@ enum Encoding {
 }
 
 impl FormatSettings {
+    /// For a source that makes JSON itself. Fails if the file asks for anything else.
+    pub fn set_for_rows(&mut self) -> Result<(), Fault> {
+        let is_json = matches!(
+            (self.key, self.value),
+            (None | Some(Encoding::Json), Encoding::Json)
+        );
+        if !is_json || self.registry.is_some() || self.json_variants()?.is_some() {
+            let why = "says how Kafka's records are read, and a PostgreSQL source makes its own; for what is written, see `sink.kafka.format`";
+            return Err(Fault::setting("format", why));
+        }
+        self.key = Some(Encoding::Json);
+        Ok(())
+    }
+
     pub fn names_key(&self) -> bool {
         self.key.is_some()
     }

@@ -3,11 +3,14 @@
 //! Internal to Headrace: this crate has no stable API.
 
 mod access;
+mod capture;
+mod class;
 mod cloud;
 mod config;
 mod converters;
 mod errors;
 mod filter;
+mod outbox;
 mod reader;
 mod references;
 mod secrets;
@@ -21,6 +24,7 @@ mod transforms;
 use std::fmt;
 
 pub use self::access::Access;
+pub use self::class::Class;
 pub use self::config::{Config, MAX_BYTES};
 use self::reader::ConfigReader;
 pub use self::reader::Known;
@@ -56,8 +60,8 @@ pub fn translate(config: &Config, worker: Option<&Config>, access: &Access) -> T
     let of_cloud = cloud::as_self_managed(config);
     let reader = ConfigReader::new(of_cloud.as_ref().unwrap_or(config), worker, access);
     let mut definition = Section::default();
-    if let Some(dialect) = Dialect::of(&reader) {
-        definition = define(&reader, dialect);
+    if let Some(class) = Class::of(&reader) {
+        definition = define(&reader, class);
         if let Some(rewritten) = &of_cloud {
             cloud::explain(&reader.connector(), config, rewritten);
         }
@@ -66,15 +70,28 @@ pub fn translate(config: &Config, worker: Option<&Config>, access: &Access) -> T
     reader.finish(definition)
 }
 
-fn define(reader: &ConfigReader, dialect: Dialect) -> Section {
+fn define(reader: &ConfigReader, class: Class) -> Section {
     let (top, mut definition) = (reader.connector(), Section::default());
     match top.word("name") {
         Some(name) => definition.set("name", name),
+        None if class.is_source() => {}
         None => top.warn(
             "name",
             "is not given, so the file's name decides the consumer group; to resume where Connect stopped, give --name",
         ),
     }
+    top.warn_no_effect("tasks.max.enforce config.action.reload connector.plugin.version");
+    match class {
+        Class::JdbcSink(dialect) => define_sink(reader, dialect, &mut definition),
+        Class::DebeziumSource | Class::JdbcSource => {
+            capture::define(reader, class, &mut definition)
+        }
+    }
+    definition
+}
+
+fn define_sink(reader: &ConfigReader, dialect: Dialect, definition: &mut Section) {
+    let top = reader.connector();
     let tasks = top.count("tasks.max", 1).unwrap_or(1);
     if tasks > MAX_TASKS {
         top.warn(
@@ -83,16 +100,20 @@ fn define(reader: &ConfigReader, dialect: Dialect) -> Section {
         );
     }
     definition.set_if(tasks > 1, "tasks", tasks.min(MAX_TASKS));
-    top.warn_no_effect("tasks.max.enforce config.action.reload connector.plugin.version");
     definition.set("source.kafka", source::kafka(reader));
 
     let sink = sink::JdbcSink::read(&top, dialect);
     let format = converters::format(reader, &sink);
-    let mut steps = transforms::steps(&top, &sink, &format);
+    let surroundings = transforms::Surroundings {
+        unwrap: sink.unwrap(),
+        has_debezium_times: dialect == Dialect::Debezium,
+        has_schemas: format.has_schemas,
+        keeps_nulls: format.keeps_nulls,
+    };
+    let mut steps = transforms::steps(&top, &surroundings);
     steps.extend(sink.last_steps(&top, &steps));
     definition.set("format", format.section);
     definition.set_if(!steps.is_empty(), "transforms", steps);
     definition.set("sink.postgres", sink.section);
     definition.set("errors", errors::section(&top));
-    definition
 }

@@ -19,7 +19,7 @@ static IN_A_URL: LazyLock<Regex> = LazyLock::new(|| {
 });
 /// The settings that decide where a secret is sent, and how safely.
 static DESTINATION: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"^connection\.|\.url$|bootstrap|endpoint|sasl\.|ssl\.|security\.|converter$")
+    Regex::new(r"^(connection|database|driver)\.|\.url$|bootstrap|endpoint|sasl\.|ssl\.|security\.|converter$")
         .unwrap()
 });
 

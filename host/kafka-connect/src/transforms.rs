@@ -5,11 +5,9 @@ use std::sync::LazyLock;
 use headrace_core::Path;
 use regex::Regex;
 
-use crate::converters::FormatSection;
-use crate::filter;
 use crate::reader::{PrefixedSettings, simple_name};
 use crate::section::Section;
-use crate::sink::{Dialect, JdbcSink};
+use crate::{filter, outbox};
 
 const PACKAGES: [&str; 2] = [
     "org.apache.kafka.connect.transforms",
@@ -28,12 +26,23 @@ const WITH_NULLS: [&str; 9] = [
     "ValueToKey",
 ];
 
-pub(crate) fn steps(
-    top: &PrefixedSettings,
-    sink: &JdbcSink,
-    format: &FormatSection,
-) -> Vec<Section> {
-    let keeps_nulls = format.keeps_nulls;
+/// What the transforms must know of the rest of the connector.
+pub(crate) struct Surroundings {
+    /// The settings of `unwrap_debezium` that Connect has no choice of.
+    pub unwrap: Section,
+    /// Whether Debezium's timestamps are read as times, and not as numbers.
+    pub has_debezium_times: bool,
+    pub has_schemas: bool,
+    /// Whether a null stays null where its schema has a default.
+    pub keeps_nulls: bool,
+}
+
+pub(crate) fn steps(top: &PrefixedSettings, surroundings: &Surroundings) -> Vec<Section> {
+    let Surroundings {
+        keeps_nulls,
+        has_schemas,
+        ..
+    } = *surroundings;
     let predicates = top.list("predicates");
     let steps_of = |alias: &String| {
         let own = top.under("transforms").under(alias);
@@ -43,12 +52,13 @@ pub(crate) fn steps(
         if let (Some("Filter"), "Key" | "Value") = (confluents, part) {
             let part = if part == "Key" { "key" } else { "value" };
             let when = when(top, &own, &predicates);
-            return Some(filter::steps(&own, part, when, format.has_schemas));
+            return Some(filter::steps(&own, part, when, has_schemas));
         }
         let name = simple_name(name, &PACKAGES).unwrap_or_default();
         let Some((ours, mut settings)) = with_part(&own, name)
             .filter(|_| matches!(part, "Key" | "Value"))
-            .or_else(|| plain(&own, name, sink))
+            .or_else(|| plain(&own, name, surroundings))
+            .or_else(|| (class == outbox::CLASS).then(|| ("route_outbox", outbox::settings(&own))))
             .or_else(|| of_confluent(&own, confluents?, part))
         else {
             own.unread()
@@ -282,18 +292,33 @@ fn insert_fields(own: &PrefixedSettings) -> Section {
     ours
 }
 
-fn plain(own: &PrefixedSettings, name: &str, sink: &JdbcSink) -> Option<(&'static str, Section)> {
+fn plain(
+    own: &PrefixedSettings,
+    name: &str,
+    surroundings: &Surroundings,
+) -> Option<(&'static str, Section)> {
     let text = |setting| {
         own.any_text(setting)
             .or_else(|| own.refuse(setting, "is missing"))
             .unwrap_or_default()
     };
     Some(match name {
+        "ByLogicalTableRouter" => {
+            const UNIQUE: &str = "key.enforce.uniqueness";
+            if own.flag(UNIQUE) != Some(false) {
+                own.error(UNIQUE, "must be false, since no field is added to the key; `insert_fields` can add one from $topic");
+            }
+            let settings = [
+                ("pattern", text("topic.regex")),
+                ("to", text("topic.replacement")),
+            ];
+            ("route", Section::from_iter(settings))
+        }
         "DropHeaders" => (
             "drop_headers",
             Section::of("names", needed_list(own, "headers")),
         ),
-        "ExtractNewRecordState" => ("unwrap_debezium", unwrap(own, sink)),
+        "ExtractNewRecordState" => ("unwrap_debezium", unwrap(own, surroundings.unwrap.clone())),
         "Filter" if own.has("condition") => return None,
         "Filter" => ("drop", Section::default()),
         "InsertHeader" => (
@@ -321,7 +346,7 @@ fn plain(own: &PrefixedSettings, name: &str, sink: &JdbcSink) -> Option<(&'stati
             ("route_by_time", ours)
         }
         "TimezoneConverter" => {
-            if sink.dialect != Dialect::Debezium {
+            if !surroundings.has_debezium_times {
                 own.error("type", "is translated only for Debezium's sink, since the others leave its timestamps numbers");
             }
             own.unsupported(
@@ -378,7 +403,7 @@ fn of_confluent(own: &PrefixedSettings, name: &str, part: &str) -> Option<(&'sta
     })
 }
 
-fn unwrap(own: &PrefixedSettings, sink: &JdbcSink) -> Section {
+fn unwrap(own: &PrefixedSettings, mut ours: Section) -> Section {
     const MODE: &str = "delete.tombstone.handling.mode";
     const OLD: [&str; 2] = ["delete.handling.mode", "drop.tombstones"];
     let mode = own.choice(
@@ -406,7 +431,6 @@ fn unwrap(own: &PrefixedSettings, sink: &JdbcSink) -> Section {
             )
         }
     };
-    let mut ours = sink.unwrap();
     let deletes = match deletes {
         "drop" => "drop",
         "rewrite" | "rewrite-with-tombstone" => "mark",

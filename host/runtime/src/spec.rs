@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use headrace_config::{ConnectorFile, Definition, Invalid, LoadedFile, stem};
 use headrace_kafka_connect::Config;
+use headrace_postgres::source::SourceSettings;
 use serde::{Deserialize, Serialize};
 
 use crate::DefinitionStore;
@@ -71,6 +72,26 @@ impl ConnectorSpec {
     /// For a definition that does not load, and whose name another has.
     pub(crate) fn name_by_path(&mut self) {
         self.name = self.path.display().to_string();
+    }
+
+    /// Says what this connector leaves in its source, unless `successor` goes on using that.
+    pub(crate) fn warn_of_leftovers(&self, successor: Option<&Self>) {
+        let Some(source) = self.postgres_source() else {
+            return;
+        };
+        let keeps_slot = successor.is_some_and(|next| {
+            let slot = next
+                .postgres_source()
+                .and_then(|source| source.slot_place(&next.name));
+            next.definition.is_err() || slot == source.slot_place(&self.name)
+        });
+        if let Some(leftovers) = source.leftovers(&self.name).filter(|_| !keeps_slot) {
+            tracing::warn!(connector = %self.name, "{leftovers}");
+        }
+    }
+
+    pub fn postgres_source(&self) -> Option<&SourceSettings> {
+        self.definition.as_ref().ok()?.settings.source.postgres()
     }
 
     /// The file for a definition that was translated from a posted config.

@@ -6,9 +6,10 @@ use std::pin::pin;
 use std::sync::{Arc, Mutex};
 
 use headrace_core::settings::Retry;
-use headrace_core::{Budget, RunUntil, metrics};
+use headrace_core::{Budget, RunUntil, SourceConnector, metrics};
 use headrace_engine::{Reporter, State, Totals, watch_paused_lag};
 use headrace_kafka::{KafkaSource, Peers};
+use headrace_postgres::source::PostgresSource;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -92,6 +93,7 @@ impl Supervisor {
         };
         let mut reporter = supervised.status.reporter_in(Retry::default(), state);
         if let Some(former) = former {
+            former.spec.warn_of_leftovers(Some(&supervised.spec));
             former.stop.cancel();
         }
         let supervisor = self.clone();
@@ -114,6 +116,7 @@ impl Supervisor {
         let removed = self.connectors.lock().unwrap().remove(name);
         self.peers.remove(name);
         if let Some(removed) = &removed {
+            removed.spec.warn_of_leftovers(None);
             self.draining
                 .lock()
                 .unwrap()
@@ -233,10 +236,19 @@ impl Supervisor {
         let Ok(definition) = &supervised.spec.definition else {
             return;
         };
-        let Ok(Some(source)) = Stores::kafka_source(definition) else {
-            return;
+        let source: Arc<dyn SourceConnector> = match definition.settings.postgres_source() {
+            Some(settings) => match PostgresSource::new(&definition.name, settings, None, None) {
+                Ok(source) => source,
+                Err(_) => return,
+            },
+            None => {
+                let Ok(Some(source)) = Stores::kafka_source(definition) else {
+                    return;
+                };
+                self.register_source(supervised, Some(&source));
+                source
+            }
         };
-        self.register_source(supervised, Some(&source));
         let _running = supervised.run_lock.lock().await;
         match watch_paused_lag(&*source, &supervised.status).await {}
     }

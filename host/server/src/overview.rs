@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use axum::Json;
 use axum::extract::State;
-use headrace_core::LetterPreview;
+use headrace_core::{LetterPreview, SourceProgress};
 use headrace_engine::Totals;
 use serde::{Deserialize, Serialize};
 
@@ -34,6 +34,9 @@ pub struct ConnectorOverview {
     /// `None` while it holds no partition.
     pub lag: Option<u64>,
     pub partitions: Vec<PartitionLag>,
+    /// Of a PostgreSQL source. An earlier release leaves it out.
+    #[serde(default)]
+    pub source: SourceProgress,
     pub pool: Option<PoolOverview>,
     pub dead_letters: Vec<RecentLetter>,
 }
@@ -138,6 +141,7 @@ fn connector_overview(connector: &SupervisedConnector) -> ConnectorOverview {
             .map(|partition| partition.lag)
             .reduce(u64::saturating_add),
         partitions,
+        source: status.progress(),
         pool,
         dead_letters,
     }

@@ -157,6 +157,7 @@ impl Written {
         self.json.clear();
         node.write(&mut self.json);
         if let (b'"', Type::String) = (node.first(), node.kind())
+            && node.schema().is_some_and(|schema| schema.name.is_none())
             && let Ok(text) = json::string(&self.json).map(Cow::into_owned)
         {
             self.json = text;

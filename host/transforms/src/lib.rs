@@ -52,6 +52,7 @@ pub enum Kind<Script, Plugin> {
     Route(route::Route),
     RouteByField(route::RouteByField),
     RouteByTime(route::RouteByTime),
+    RouteOutbox(debezium::Outbox),
     TimesToUtc(time::TimesToUtc),
     /// Makes rows of Canal's flat messages.
     UnwrapCanal(RowEvents),
@@ -167,6 +168,7 @@ impl<Script, Plugin> Kind<Script, Plugin> {
             Self::Route(route) => routing(route)?,
             Self::RouteByTime(edit) => editing("route_by_time", edit)?,
             Self::RouteByField(edit) => editing("route_by_field", edit)?,
+            Self::RouteOutbox(edit) => editing("route_outbox", edit)?,
             Self::TimesToUtc(edit) => editing("times_to_utc", edit)?,
             Self::UnwrapCanal(settings) => unwrapping(RowFormat::Canal, settings)?,
             Self::UnwrapDebezium(edit) => editing("unwrap_debezium", edit)?,

@@ -133,6 +133,7 @@ impl<'a> Node<'a> {
             is_optional,
             default,
             source: None,
+            name: None,
         })));
         self.body = Body::Scalar(json);
         Ok(())
@@ -399,6 +400,7 @@ impl<'a> Node<'a> {
         let is_optional = self.schema().is_none_or(|schema| schema.is_optional);
         Some(Cow::Owned(Arc::new(Schema {
             is_optional,
+            name: self.schema().and_then(|schema| schema.name.clone()),
             ..Schema::optional(kind)
         })))
     }

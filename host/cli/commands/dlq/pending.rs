@@ -86,7 +86,11 @@ pub async fn find(
     filter: &Filter,
     mut choose: impl FnMut(&StoredLetter) -> std::io::Result<bool>,
 ) -> anyhow::Result<HashMap<String, Vec<String>>> {
-    stores.require_kafka()?;
+    stores.require_source()?;
+    // Equal rows of one transaction have the same offset, and a table in the sink holds no copies.
+    let has_copies = stores.kafka.is_some()
+        || stores.dead_letter_store().is_some()
+        || stores.offset_store().is_none();
     let history = stores
         .letter_history()
         .context("the connector keeps no dead letters")?;
@@ -100,7 +104,10 @@ pub async fn find(
             continue;
         }
         // A topic that is created again uses its offsets for other records.
-        let contents = hasher.hash_one((letter.timestamp, &letter.key, &letter.value));
+        // A row gets its timestamp anew each time that a snapshot or a poll reads it.
+        let timestamp = letter.timestamp.filter(|_| stores.kafka.is_some());
+        let id = Some(&letter.id).filter(|_| !has_copies);
+        let contents = hasher.hash_one((timestamp, &letter.key, &letter.value, id));
         let record = (
             letter.partition.topic.clone(),
             letter.partition.number,

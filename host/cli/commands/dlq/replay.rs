@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use anyhow::bail;
-use headrace_config::{Definition, OnBadRecord, SinkSettings};
-use headrace_core::{Budget, Cause, Record};
+use headrace_config::{Definition, OnBadRecord, SinkSettings, SourceSettings};
+use headrace_core::{Budget, Cause, Record, StoredLetter};
 use headrace_engine::{Replay, ReplayTarget, Status};
+use headrace_postgres::source::Truncates;
 use headrace_runtime::{Connector, Stores};
 
 use super::report::letters;
@@ -21,6 +22,28 @@ fn prepare_dry_run(definition: &mut Definition) -> ReplayTarget {
     };
     **postgres = postgres.clone().for_a_dry_run();
     ReplayTarget::Rollback
+}
+
+/// Tells whether the connector has still to read a letter's record.
+async fn unread(stores: &Stores) -> anyhow::Result<Box<dyn Fn(&StoredLetter) -> bool>> {
+    if let Some((source, store)) = stores.postgres_source() {
+        // A letter that commits with the position is never ahead of it.
+        if stores.dead_letter_store().is_none() && stores.offset_store().is_some() {
+            return Ok(Box::new(|_| false));
+        }
+        let unread = source.unread(store).await?;
+        return Ok(Box::new(move |letter| {
+            unread(&letter.partition.topic).contains(&letter.offset)
+        }));
+    }
+    let unread = stores
+        .require_kafka()?
+        .unread(stores.offset_store())
+        .await?;
+    Ok(Box::new(move |letter| {
+        let in_partition = unread.get(&letter.partition);
+        in_partition.is_some_and(|unread| unread.contains(&letter.offset))
+    }))
 }
 
 pub(super) async fn run(
@@ -41,19 +64,17 @@ pub(super) async fn run(
     for step in &mut definition.settings.transforms {
         step.kind.refuse_truncations();
     }
+    if let SourceSettings::Postgres(source) = &mut definition.settings.source {
+        source.truncates = Some(Truncates::Reject);
+    }
+
     let stores = Stores::new(&definition)?;
-    let unread = stores
-        .require_kafka()?
-        .unread(stores.offset_store())
-        .await?;
+    let is_unread = unread(&stores).await?;
     let mut topics = BTreeSet::new();
     let mut waiting = 0;
     let copies = pending::find(&stores, &selection.filter, |letter| {
         // The connector will come to this record itself, and would then write it a second time.
-        if unread
-            .get(&letter.partition)
-            .is_some_and(|unread| unread.contains(&letter.offset))
-        {
+        if is_unread(letter) {
             waiting += 1;
             return Ok(false);
         }

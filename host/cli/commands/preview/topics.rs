@@ -1,13 +1,13 @@
-//! Reads the records that the options choose from a connector's topics.
+//! Reads the records that the options choose from a connector's topics or tables.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 use std::sync::Arc;
 
 use headrace_config::{Definition, Invalid, SourceSettings};
 use headrace_core::settings::suggestion;
 use headrace_core::{Batch, Offset, Partition};
 use headrace_kafka::{KafkaSource, SampleStart};
+use headrace_postgres::source::{PostgresSource, Sample};
 use serde::de::IgnoredAny;
 
 use super::Options;
@@ -18,15 +18,34 @@ pub(super) async fn read(
     options: &Options,
     mut take: impl FnMut(Batch) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    let source = source(&options.file)?;
+    let definition = Definition::<SourceSettings, IgnoredAny>::read(&options.file)?;
+    let limit = options.tail.flatten().or(options.limit);
+    let limit = limit.map_or(DEFAULT_LIMIT, usize::from);
+    if let Some(settings) = definition.settings.source.postgres() {
+        let Definition { name, file, .. } = &definition;
+        if options.offset.is_some() || options.partition.is_some() {
+            return Err(Invalid("a PostgreSQL source has no partitions or offsets to choose; see --topic and --tail".into()).into());
+        }
+        settings
+            .validate(name)
+            .map_err(|fault| file.locate(&fault.under("source.postgres")))?;
+        let sample = Sample {
+            topic: options.topic.as_deref(),
+            limit,
+            is_from_the_end: options.tail.is_some(),
+        };
+        let source = PostgresSource::new(name, settings.clone(), None, None)?;
+        return source
+            .sample(sample, |batch| tokio::task::block_in_place(|| take(batch)))
+            .await;
+    }
+    let source = kafka_source(&definition)?;
     let partitions = select(source.partitions_to_sample().await?, options)?;
     let start = match (options.tail, options.offset) {
         (Some(_), _) => SampleStart::Newest,
         (None, Some(offset)) => SampleStart::At(Offset(offset)),
         (None, None) => SampleStart::Oldest,
     };
-    let limit = options.tail.flatten().or(options.limit);
-    let limit = limit.map_or(DEFAULT_LIMIT, usize::from);
     let (sender, mut batches) = tokio::sync::mpsc::channel(1);
     let reading = source.sample(&partitions, start, limit, move |batch| {
         sender
@@ -42,25 +61,27 @@ pub(super) async fn read(
     tokio::try_join!(reading, taking).map(drop)
 }
 
-fn source(path: &Path) -> anyhow::Result<Arc<KafkaSource>> {
+fn kafka_source(
+    definition: &Definition<SourceSettings, IgnoredAny>,
+) -> anyhow::Result<Arc<KafkaSource>> {
     let Definition {
         name,
         settings,
         file,
-    } = Definition::<SourceSettings, IgnoredAny>::read(path)?;
+    } = definition;
     let Some(kafka) = settings.source.kafka() else {
         let why = "an http source has no records to read; give some with --input";
-        return Err(Invalid::new(path, None, why).into());
+        return Err(Invalid::new(&file.path, None, why).into());
     };
     kafka
         .validate()
         .map_err(|fault| file.locate(&fault.under("source.kafka")))?;
-    let dead_letters = settings
-        .dead_letters(&name)
-        .ok()
-        .flatten()
-        .and_then(|store| store.topic());
-    Ok(KafkaSource::new(&name, kafka.clone(), 1, dead_letters)?)
+    Ok(KafkaSource::new(
+        name,
+        kafka.clone(),
+        1,
+        settings.dead_letter_topic(name),
+    )?)
 }
 
 fn select(mut partitions: Vec<Partition>, options: &Options) -> Result<Vec<Partition>, Invalid> {

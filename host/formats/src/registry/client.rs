@@ -87,21 +87,34 @@ impl Client {
         path: &[&str],
         query: &[(&str, &str)],
     ) -> Result<Option<T>, Fault> {
-        self.get_with(path, query, |body| serde_json::from_slice(body).ok())
+        self.request(path, query, None, |body| serde_json::from_slice(body).ok())
             .await
     }
 
     /// The reply as it is. `None` if the registry has no such thing.
     pub async fn get_text(&self, path: &[&str]) -> Result<Option<String>, Fault> {
-        self.get_with(path, &[], |body| String::from_utf8(body.into()).ok())
+        self.request(path, &[], None, |body| String::from_utf8(body.into()).ok())
             .await
     }
 
+    /// The reply as JSON. `None` if the registry has no such thing.
+    pub async fn post<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        body: &Value,
+    ) -> Result<Option<T>, Fault> {
+        self.request(path, &[], Some(body), |body| {
+            serde_json::from_slice(body).ok()
+        })
+        .await
+    }
+
     /// Asks each node in turn, until one is up.
-    async fn get_with<T>(
+    async fn request<T>(
         &self,
         path: &[&str],
         query: &[(&str, &str)],
+        posted: Option<&Value>,
         read: fn(&[u8]) -> Option<T>,
     ) -> Result<Option<T>, Fault> {
         let granted = match &self.oauth {
@@ -126,7 +139,7 @@ impl Client {
             if !query.is_empty() {
                 url.query_pairs_mut().extend_pairs(query);
             }
-            outcome = self.ask(url, login, read).await.map_err(|fault| {
+            outcome = self.ask(url, login, posted, read).await.map_err(|fault| {
                 let message = format!("the Schema Registry at {node} {}", fault.message);
                 Fault { message, ..fault }.at("format.registry")
             });
@@ -141,9 +154,15 @@ impl Client {
         &self,
         url: Url,
         login: &Login,
+        posted: Option<&Value>,
         read: fn(&[u8]) -> Option<T>,
     ) -> Result<Option<T>, Fault> {
-        let request = login.sign(self.http.get(url).headers(self.headers.clone()));
+        let path = url.path().to_owned();
+        let request = match posted {
+            Some(body) => self.http.post(url).json(body),
+            None => self.http.get(url),
+        };
+        let request = login.sign(request.headers(self.headers.clone()));
         let mut response = request.send().await.map_err(unreachable)?;
         let body = read_up_to(&mut response, MAX_REPLY_BYTES).await?;
         if body.len() > MAX_REPLY_BYTES {
@@ -170,6 +189,14 @@ impl Client {
             (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, None) => Err(Fault::operator(
                 format!("answered {status}; check `user` and `password`, or `token`"),
             )),
+            (StatusCode::CONFLICT | StatusCode::UNPROCESSABLE_ENTITY, _) if posted.is_some() => {
+                let error: Value = serde_json::from_slice(&body).unwrap_or_default();
+                let words = error["message"].as_str().unwrap_or_default();
+                let words = &words[..words.floor_char_boundary(500)];
+                Err(Fault::operator(format!(
+                    "refuses the new schema for {path}: {words}"
+                )))
+            }
             _ if is_outage(status) => Err(Fault::transient(format!("answered {status}"))),
             _ => Err(not_a_registry()),
         }

@@ -136,6 +136,33 @@ impl Confluent {
         }))
     }
 
+    /// A schema that is there already needs no right to write.
+    pub async fn register(
+        &self,
+        client: &Client,
+        subject: &str,
+        schema: &str,
+    ) -> Result<u32, Fault> {
+        #[derive(Deserialize)]
+        struct Registered {
+            id: u32,
+        }
+        let subject = format!("{}{subject}", self.context.as_deref().unwrap_or_default());
+        let body = serde_json::json!({"schema": schema});
+        for path in [
+            &["subjects", &subject][..],
+            &["subjects", &subject, "versions"],
+        ] {
+            if let Some(Registered { id }) = client.post(path, &body).await? {
+                return Ok(id);
+            }
+        }
+        Err(Fault::setting(
+            "format.registry",
+            format!("the Schema Registry does not take the subject {subject}"),
+        ))
+    }
+
     async fn by_id(
         &self,
         client: &Client,

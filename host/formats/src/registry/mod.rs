@@ -97,6 +97,25 @@ impl Registry {
         Ok(Self { client, vendor })
     }
 
+    pub fn for_writing(settings: &RegistrySettings, folder: &Path) -> Result<Self, Fault> {
+        let registry = Self::new(settings, folder)?;
+        match registry.vendor {
+            Vendor::Confluent(_) => Ok(registry),
+            Vendor::Apicurio(_) => Err(Fault::setting(
+                "url",
+                "schemas are registered only through Confluent's API, which Apicurio has at /apis/ccompat/v7",
+            )),
+        }
+    }
+
+    /// Returns the id of an Avro schema under this subject, where it is added if it is new.
+    pub async fn register(&self, subject: &str, schema: &str) -> Result<u32, Fault> {
+        match &self.vendor {
+            Vendor::Confluent(confluent) => confluent.register(&self.client, subject, schema).await,
+            Vendor::Apicurio(_) => unreachable!("it is not made for writing"),
+        }
+    }
+
     pub async fn check(&self) -> Result<(), Fault> {
         match self.vendor {
             Vendor::Confluent(_) => Confluent::check(&self.client).await,

@@ -12,6 +12,6 @@ mod subscription;
 pub use client::cluster::Cluster;
 pub use dead_letters::DeadLetterTopic;
 pub use settings::{KafkaSettings, TopicName};
-pub use sink::{KafkaSink, KafkaSinkSettings};
+pub use sink::{KafkaSink, KafkaSinkSettings, SinkSource};
 pub use source::{KafkaSource, PartitionOffsets, Peers, SampleStart};
 pub use subscription::Subscription;

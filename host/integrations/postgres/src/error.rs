@@ -91,12 +91,17 @@ const LIMITS_OF_THE_SERVER: [&str; 6] = [
     "localbuf.c",
 ];
 
+pub(crate) fn is_outage(code: &str) -> bool {
+    matches!(code.get(..2), Some("08" | "25" | "40" | "53" | "57" | "58"))
+        || matches!(code, "55P03" | "55006")
+}
+
 /// Classifies by the SQLSTATE alone. `write/table_fault.rs` looks further into what seems to be a
 /// record's fault.
 pub(crate) fn blame(error: &DbError) -> Blame {
     let code = error.code().code();
     match (&code[..2], code, error.routine()) {
-        ("08" | "25" | "40" | "53" | "57" | "58", ..) | (_, "55P03" | "55006", _) => Blame::Outage,
+        _ if is_outage(code) => Blame::Outage,
         (_, "42501", Some("ExecWithCheckOptions")) => Blame::Record,
         // Any record would meet these: a missing privilege, a sequence that has run out, a
         // malformed COPY.

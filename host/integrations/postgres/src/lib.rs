@@ -1,4 +1,4 @@
-//! The PostgreSQL sink and its pool.
+//! The PostgreSQL source, and the sink with its pool.
 //!
 //! Internal to Headrace: this crate has no stable API.
 
@@ -20,6 +20,7 @@ mod preview;
 mod replay;
 mod settings;
 mod sink;
+pub mod source;
 mod table_settings;
 mod tables;
 mod target;

@@ -451,6 +451,27 @@ impl PostgresSettings {
         self.of_each_table().any(|it| it.takes_record_key())
     }
 
+    pub fn always_deletes(&self) -> bool {
+        self.of_each_table().all(|it| it.deletes())
+    }
+
+    /// Whether some table would get NULL or a default for a field that a record lacks.
+    pub fn needs_all_fields(&self) -> bool {
+        self.of_each_table()
+            .any(|it| !it.mode.changes_rows() || it.resets_missing_fields())
+    }
+
+    /// For a source that leaves out the large values that an update left alone.
+    pub fn validate_for_omitted_values(&self) -> Result<(), Fault> {
+        self.for_each_table(|settings| {
+            if settings.resets_missing_fields() {
+                let why = "default would erase the large values that an update left alone; give the source `unchanged_values: read`";
+                return Err(Fault::setting("missing_fields", why));
+            }
+            Ok(())
+        })
+    }
+
     pub(crate) fn takes_record_key(&self) -> bool {
         self.key_from == KeyFrom::RecordKey
     }
@@ -461,7 +482,7 @@ impl PostgresSettings {
         table.map_err(|why| Fault::setting("sink.postgres.table", why))
     }
 
-    pub(crate) fn has_table_for_each_topic(&self) -> bool {
+    pub fn has_table_for_each_topic(&self) -> bool {
         self.table.contains(TOPIC)
     }
 

@@ -1,7 +1,9 @@
 //! `key.converter` and `value.converter`, as `format`.
 
+mod output;
 mod registry;
 
+pub(crate) use self::output::output_format;
 use crate::reader::{ConfigReader, PrefixedSettings, simple_name};
 use crate::section::Section;
 use crate::sink::{Dialect, JdbcSink};
@@ -85,14 +87,9 @@ pub(crate) fn format(reader: &ConfigReader, sink: &JdbcSink) -> FormatSection {
     }
 }
 
-/// The connector's own settings for a converter count only if it also names the class.
-fn converter(reader: &ConfigReader, setting: &str) -> Converter {
-    let assumed = Converter {
-        format: "connect_json",
-        registry: None,
-        keeps_nulls: false,
-        shapes: Vec::new(),
-    };
+/// A converter's class, and the settings that name it. The connector's own settings for a converter
+/// count only if it also names the class.
+fn named<'a>(reader: &'a ConfigReader, setting: &str) -> Option<(String, PrefixedSettings<'a>)> {
     let top = reader.connector();
     let named = [Some(top.clone()), reader.worker()]
         .into_iter()
@@ -106,8 +103,20 @@ fn converter(reader: &ConfigReader, setting: &str) -> Converter {
             );
         }
     }
-    let Some((class, owner)) = named else {
+    if named.is_none() {
         top.warn(setting, "is not given, so Connect's JSON with its schema is assumed; --worker gives the worker's");
+    }
+    named
+}
+
+fn converter(reader: &ConfigReader, setting: &str) -> Converter {
+    let assumed = Converter {
+        format: "connect_json",
+        registry: None,
+        keeps_nulls: false,
+        shapes: Vec::new(),
+    };
+    let Some((class, owner)) = named(reader, setting) else {
         return assumed;
     };
     let own = owner.under(setting);

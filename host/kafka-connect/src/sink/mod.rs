@@ -2,7 +2,7 @@
 
 mod confluent;
 mod debezium;
-mod url;
+pub(crate) mod url;
 
 use std::sync::LazyLock;
 
@@ -10,7 +10,7 @@ use headrace_core::Path;
 use regex::Regex;
 
 use crate::cloud;
-use crate::reader::{ConfigReader, PrefixedSettings};
+use crate::reader::PrefixedSettings;
 use crate::references::MARK;
 use crate::section::Section;
 
@@ -33,7 +33,7 @@ impl Dialect {
     }
 
     /// The short name is taken for Confluent's, and so is Confluent Cloud's sink.
-    pub fn named(class: &str) -> Option<Self> {
+    pub(crate) fn named(class: &str) -> Option<Self> {
         let is_short = matches!(
             class.trim(),
             "JdbcSinkConnector" | "JdbcSink" | cloud::CLASS
@@ -41,25 +41,6 @@ impl Dialect {
         Self::ALL
             .into_iter()
             .find(|dialect| is_short || dialect.class() == class.trim())
-    }
-
-    pub(crate) fn of(reader: &ConfigReader) -> Option<Self> {
-        const CLASS: &str = "connector.class";
-        let top = reader.connector();
-        let class = Some(top.needed(CLASS)).filter(|class| !class.is_empty())?;
-        let Some(dialect) = Self::named(&class) else {
-            return top.refuse(
-                CLASS,
-                format!("{class} is not the JDBC sink of Confluent, Aiven or Debezium"),
-            );
-        };
-        if class != dialect.class() {
-            top.warn(
-                CLASS,
-                "is taken for Confluent's sink; for another, give the class's whole name",
-            );
-        }
-        Some(dialect)
     }
 }
 

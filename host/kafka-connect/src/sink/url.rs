@@ -22,11 +22,20 @@ const UNSUPPORTED: &str = "socketFactory authenticationPluginClassName sslpasswo
 
 /// `properties` are further settings for the driver: each one's name, and how to find it under
 /// `top`.
-pub(super) fn url(top: &PrefixedSettings, properties: &[(String, String)]) -> Option<String> {
+pub(crate) fn url(top: &PrefixedSettings, properties: &[(String, String)]) -> Option<String> {
     let given = top.text(URL);
     top.require(URL);
-    let given = given?;
-    let (base, query) = given.split_once('?').unwrap_or((&given, ""));
+    translated(top, URL, &given?, properties)
+}
+
+/// The same for a URL that is made of other settings. `setting` gets the blame for it.
+pub(crate) fn translated(
+    top: &PrefixedSettings,
+    setting: &str,
+    given: &str,
+    properties: &[(String, String)],
+) -> Option<String> {
+    let (base, query) = given.split_once('?').unwrap_or((given, ""));
     let base = match base.strip_prefix(SCHEME) {
         Some(rest) if rest.starts_with("//") && !rest.starts_with("///") && rest.len() > 2 => {
             base.to_owned()
@@ -35,14 +44,14 @@ pub(super) fn url(top: &PrefixedSettings, properties: &[(String, String)]) -> Op
         None if base.starts_with(MARK) => base.to_owned(),
         None => {
             return top.refuse(
-                URL,
-                format!("does not begin with {SCHEME}, and Headrace writes only to PostgreSQL"),
+                setting,
+                format!("does not begin with {SCHEME}, and Headrace works only with PostgreSQL"),
             );
         }
     };
     // These could name a socket of the host, or add options to a URL that a reference holds.
     if top.is_limited() && base.contains(['%', '&', '=', '@']) {
-        return top.refuse(URL, "may hold none of % & = @ before its options");
+        return top.refuse(setting, "may hold none of % & = @ before its options");
     }
     let in_url = query
         .split('&')

@@ -13,22 +13,52 @@ const BROKERS: &str = "bootstrap.servers";
 /// Those that librdkafka has under the same name.
 const ALIKE: &str = "check.crcs client.rack connections.max.idle.ms fetch.max.bytes fetch.min.bytes group.instance.id \
     group.protocol group.remote.assignor heartbeat.interval.ms max.partition.fetch.bytes max.poll.interval.ms \
-    metadata.max.age.ms reconnect.backoff.max.ms reconnect.backoff.ms retry.backoff.ms session.timeout.ms ssl.key.password";
-const RENAMED: [(&str, &str); 4] = [
-    ("fetch.max.wait.ms", "fetch.wait.max.ms"),
+    metadata.max.age.ms reconnect.backoff.max.ms reconnect.backoff.ms retry.backoff.ms session.timeout.ms";
+/// Java's names and librdkafka's.
+const FETCH_WAIT: (&str, &str) = ("fetch.max.wait.ms", "fetch.wait.max.ms");
+pub(crate) const TLS_PROPERTIES: [(&str, &str); 4] = [
+    ("ssl.key.password", "ssl.key.password"),
     ("ssl.truststore.certificates", "ssl.ca.pem"),
     ("ssl.keystore.certificate.chain", "ssl.certificate.pem"),
     ("ssl.keystore.key", "ssl.key.pem"),
 ];
 
-/// The connector's `consumer.override.*` over the worker's `consumer.*`.
-struct Consumer<'a> {
+/// The connector's `consumer.override.*` over the worker's `consumer.*`, or the same for a producer.
+pub(crate) struct Client<'a> {
     own: PrefixedSettings<'a>,
     inherited: Option<PrefixedSettings<'a>>,
 }
 
-impl<'a> Consumer<'a> {
-    fn owner(&self, name: &str) -> &PrefixedSettings<'a> {
+impl<'a> Client<'a> {
+    /// `role` is `consumer` or `producer`. The second is for the settings of TLS and the login.
+    pub fn general_and_security(reader: &'a ConfigReader, role: &str) -> (Self, Self) {
+        let own = reader.connector().under(role).under("override");
+        // The worker's credentials must not go wherever a posted config says.
+        let redirects = |name: &String| {
+            ["bootstrap.", "sasl.", "ssl.", "security."]
+                .iter()
+                .any(|start| name.starts_with(start))
+        };
+        let stands_alone = own.is_limited() && own.unread().iter().any(redirects);
+        let inherited = reader.worker().map(|worker| worker.under(role));
+        let general = Self {
+            own: own.clone(),
+            inherited: inherited.clone(),
+        };
+        (
+            general,
+            Self {
+                own,
+                inherited: inherited.filter(|_| !stands_alone),
+            },
+        )
+    }
+
+    pub fn both(&self) -> impl Iterator<Item = &PrefixedSettings<'a>> {
+        self.inherited.iter().chain([&self.own])
+    }
+
+    pub fn owner(&self, name: &str) -> &PrefixedSettings<'a> {
         let inherited = self
             .inherited
             .as_ref()
@@ -38,33 +68,15 @@ impl<'a> Consumer<'a> {
             .unwrap_or(&self.own)
     }
 
-    fn text(&self, name: &str) -> Option<String> {
+    pub fn text(&self, name: &str) -> Option<String> {
         self.owner(name).text(name)
     }
 }
 
-pub(crate) fn kafka(reader: &ConfigReader) -> Section {
-    let (top, worker, mut kafka) = (reader.connector(), reader.worker(), Section::default());
-    let own = top.under("consumer.override");
-    // The worker's credentials must not go wherever a posted config says.
-    let redirects = |name: &String| {
-        ["bootstrap.", "sasl.", "ssl.", "security."]
-            .iter()
-            .any(|start| name.starts_with(start))
-    };
-    let stands_alone = own.is_limited() && own.unread().iter().any(redirects);
-    let inherited = worker.as_ref().map(|worker| worker.under("consumer"));
-    let general = Consumer {
-        own: own.clone(),
-        inherited: inherited.clone(),
-    };
-    let security = Consumer {
-        own,
-        inherited: inherited.filter(|_| !stands_alone),
-    };
-
+pub(crate) fn brokers(reader: &ConfigReader, general: &Client) -> String {
+    let (top, worker) = (reader.connector(), reader.worker());
     let of_worker = worker.as_ref().and_then(|worker| worker.text(BROKERS));
-    let brokers = general.text(BROKERS).or(of_worker).unwrap_or_else(|| {
+    general.text(BROKERS).or(of_worker).unwrap_or_else(|| {
         if !top.is_limited() {
             top.warn(
                 BROKERS,
@@ -72,8 +84,13 @@ pub(crate) fn kafka(reader: &ConfigReader) -> Section {
             );
         }
         reader.reference("KAFKA_BROKERS:-localhost:9092")
-    });
-    kafka.set("brokers", brokers);
+    })
+}
+
+pub(crate) fn kafka(reader: &ConfigReader) -> Section {
+    let top = reader.connector();
+    let (general, security) = Client::general_and_security(reader, "consumer");
+    let mut kafka = Section::of("brokers", brokers(reader, &general));
     match (top.text("topics"), top.text("topics.regex")) {
         (Some(topics), None) => kafka.set_list("topics", split(&topics)),
         (None, Some(pattern)) => kafka.set("topic_pattern", pattern),
@@ -88,26 +105,18 @@ pub(crate) fn kafka(reader: &ConfigReader) -> Section {
     kafka
 }
 
-fn properties(general: &Consumer, security: &Consumer) -> Section {
+fn properties(general: &Client, security: &Client) -> Section {
     let isolation = general
         .owner("isolation.level")
         .choice("isolation.level", &["read_uncommitted", "read_committed"]);
     let mut properties = Section::of("isolation.level", isolation.unwrap_or("read_uncommitted"));
-    let protocols = ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
-    if let Some(protocol) = security
-        .owner("security.protocol")
-        .choice("security.protocol", &protocols)
-    {
-        properties.put("security.protocol", protocol);
-        if protocol.starts_with("SASL") {
-            sasl::log_in(security, &mut properties);
-        }
-    }
+    log_in(security, &mut properties);
     let mut given = Vec::new();
     for (theirs, ours) in ALIKE
         .split_whitespace()
         .map(|name| (name, name))
-        .chain(RENAMED)
+        .chain([FETCH_WAIT])
+        .chain(TLS_PROPERTIES)
     {
         let consumer = if theirs.starts_with("ssl.") {
             security
@@ -119,6 +128,25 @@ fn properties(general: &Consumer, security: &Consumer) -> Section {
     for (name, value) in limits::within_limits(given) {
         properties.put(name, value);
     }
+    finish_properties(security, &mut properties);
+    properties
+}
+
+pub(crate) fn log_in(security: &Client, properties: &mut Section) {
+    let protocols = ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
+    if let Some(protocol) = security
+        .owner("security.protocol")
+        .choice("security.protocol", &protocols)
+    {
+        properties.put("security.protocol", protocol);
+        if protocol.starts_with("SASL") {
+            sasl::log_in(security, properties);
+        }
+    }
+}
+
+/// Adds the stores of TLS, and warns of the client's settings that nothing has read.
+pub(crate) fn finish_properties(security: &Client, properties: &mut Section) {
     const NAMES: &str = "ssl.endpoint.identification.algorithm";
     if security
         .owner(NAMES)
@@ -139,14 +167,16 @@ fn properties(general: &Consumer, security: &Consumer) -> Section {
         properties.put("ssl.certificate.location", certificate);
         properties.put("ssl.key.location", key);
     }
-    for settings in security.inherited.iter().chain([&security.own]) {
+    for settings in security.both() {
         let why = "runs Java code on each record, which Headrace cannot";
         settings.unsupported(
             &["interceptor.classes"],
-            &["io.confluent.monitoring.clients.interceptor.MonitoringConsumerInterceptor"],
+            &[
+                "io.confluent.monitoring.clients.interceptor.MonitoringConsumerInterceptor",
+                "io.confluent.monitoring.clients.interceptor.MonitoringProducerInterceptor",
+            ],
             why,
         );
         settings.warn_no_effect(&settings.unread().join(" "));
     }
-    properties
 }

@@ -1,11 +1,11 @@
-//! A consumer's login, from its JAAS string.
+//! A client's login, from its JAAS string.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::Consumer;
+use super::Client;
 use crate::references::MARK;
 use crate::section::Section;
 
@@ -24,8 +24,8 @@ fn options(jaas: &str) -> BTreeMap<String, String> {
         .collect()
 }
 
-pub(super) fn log_in(consumer: &Consumer, properties: &mut Section) {
-    let (owner, mechanism) = (consumer.owner(JAAS), consumer.owner("sasl.mechanism"));
+pub(super) fn log_in(client: &Client, properties: &mut Section) {
+    let (owner, mechanism) = (client.owner(JAAS), client.owner("sasl.mechanism"));
     let chosen = mechanism.choice(
         "sasl.mechanism",
         &["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"],
@@ -60,10 +60,10 @@ pub(super) fn log_in(consumer: &Consumer, properties: &mut Section) {
             "password",
         );
     } else {
-        let id = consumer
+        let id = client
             .text("sasl.oauthbearer.client.credentials.client.id")
             .or(take(&["clientId", "oauth.client.id"]));
-        let secret = consumer
+        let secret = client
             .text("sasl.oauthbearer.client.credentials.client.secret")
             .or(take(&["clientSecret", "oauth.client.secret"]));
         needed(
@@ -79,7 +79,7 @@ pub(super) fn log_in(consumer: &Consumer, properties: &mut Section) {
             "client secret",
         );
         properties.put("sasl.oauthbearer.method", "oidc");
-        match consumer
+        match client
             .text(ENDPOINT)
             .or(take(&["oauth.token.endpoint.uri"]))
         {
@@ -90,12 +90,12 @@ pub(super) fn log_in(consumer: &Consumer, properties: &mut Section) {
             {
                 properties.put(ENDPOINT, url)
             }
-            _ => consumer.owner(ENDPOINT).error(
+            _ => client.owner(ENDPOINT).error(
                 ENDPOINT,
                 "must be the http or https address of a token server",
             ),
         }
-        if let Some(scope) = consumer
+        if let Some(scope) = client
             .text("sasl.oauthbearer.scope")
             .or(take(&["scope", "oauth.scope"]))
         {
@@ -109,7 +109,7 @@ pub(super) fn log_in(consumer: &Consumer, properties: &mut Section) {
             properties.put("sasl.oauthbearer.extensions", extensions.join(","));
         }
         // Headrace asks the token server itself.
-        consumer.text("sasl.login.callback.handler.class");
+        client.text("sasl.login.callback.handler.class");
     }
     if !options.is_empty() {
         owner.warn(

@@ -1,6 +1,6 @@
 //! Finds what would keep a connector from running, and writes nothing.
 
-use headrace_config::{Definition, OnBadRecord};
+use headrace_config::{Definition, OnBadRecord, SinkSettings};
 use headrace_core::{Fault, Findings};
 
 use super::{Connector, ConnectorSource};
@@ -33,6 +33,11 @@ impl Connector {
                 .await,
         );
         findings.warnings.extend(sink.warnings());
+        if let SinkSettings::Kafka(sink) = &definition.settings.sink {
+            findings
+                .errors
+                .extend(sink.format.check(definition.file.folder()).await.err());
+        }
         if let ConnectorSource::Polled(source) = &self.source
             && findings.errors.is_empty()
             && !topics.is_empty()
@@ -54,9 +59,20 @@ impl Connector {
             ConnectorSource::Polled(source) => source.check(findings).await?,
             ConnectorSource::Posted(ingest) => vec![ingest.topic.clone()],
         };
-        if definition.settings.errors.on_bad_record == OnBadRecord::DeadLetter
-            && let Some(topic) = &self.stores.dead_letter_topic
-        {
+        let keeps_letters = definition.settings.errors.on_bad_record == OnBadRecord::DeadLetter;
+        if let Some(source) = &self.stores.postgres_source {
+            if self.stores.offset_store().is_none() {
+                findings
+                    .errors
+                    .extend(source.bookkeeping.check_offsets().await.err());
+            }
+            if keeps_letters {
+                findings
+                    .errors
+                    .extend(source.bookkeeping.check_letters().await.err());
+            }
+        }
+        if keeps_letters && let Some(topic) = &self.stores.dead_letter_topic {
             match topic.check().await {
                 Ok(warnings) => findings.warnings.extend(warnings),
                 Err(fault) => findings.errors.push(fault),

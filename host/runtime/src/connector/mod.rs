@@ -10,8 +10,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use headrace_config::{Definition, Invalid, OnBadRecord, SinkSettings, SourceSettings};
-use headrace_core::{BadRecords, Budget, RunUntil, SourceConnector, UnmatchedPaths};
+use headrace_core::{BadRecords, Budget, RunUntil, SourceConnector, Step, UnmatchedPaths};
 use headrace_engine::{ErrorPolicy, Pipeline, Status};
+use headrace_postgres::source::Truncates;
 use headrace_wasm::FileStamp;
 use tokio_util::sync::CancellationToken;
 
@@ -63,15 +64,26 @@ impl Connector {
         {
             chain.steps.push(truncation_guard::step(kafka));
         }
+        if settings.truncates() == Some(Truncates::Reject) {
+            chain.steps.push(truncation_guard::refusal());
+        }
+        if let SinkSettings::Kafka(sink) = &settings.sink
+            && let Some(transform) = sink
+                .encoder(file.folder())
+                .map_err(|fault| file.locate(&fault))?
+        {
+            chain.steps.push(Step {
+                transform,
+                when: None,
+                watches: Vec::new(),
+            });
+        }
         let sink = sinks::build(definition, &stores)
             .await
             .map_err(|fault| file.locate(&fault))?;
         let errors = ErrorPolicy {
-            bad_records: match (
-                settings.errors.on_bad_record,
-                stores.dead_letter_topic.clone(),
-            ) {
-                (OnBadRecord::DeadLetter, Some(topic)) => BadRecords::Store(topic),
+            bad_records: match (settings.errors.on_bad_record, stores.dead_letter_store()) {
+                (OnBadRecord::DeadLetter, Some(store)) => BadRecords::Store(store),
                 (OnBadRecord::DeadLetter, None) => BadRecords::StoreInSink,
                 (OnBadRecord::Skip, _) => BadRecords::Skip,
                 (OnBadRecord::Stop, _) => BadRecords::Stop,
@@ -89,7 +101,9 @@ impl Connector {
             budget.clone(),
         ));
         let source = match &settings.source {
-            SourceSettings::Kafka(_) => ConnectorSource::Polled(stores.require_kafka()?.clone()),
+            SourceSettings::Kafka(_) | SourceSettings::Postgres(_) => {
+                ConnectorSource::Polled(stores.require_source()?)
+            }
             SourceSettings::Http(http) => ConnectorSource::Posted(Box::new(Ingest::new(
                 http.clone(),
                 settings.format.formats(),

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use headrace_core::{Fault, Sink, Throttle};
 use headrace_file::FileSink;
 use headrace_http::HttpSink;
-use headrace_kafka::KafkaSink;
 use headrace_wasm::{PluginSink, PluginTelemetry, WasmSinkSettings};
 
 use super::Stores;
@@ -16,23 +15,16 @@ pub(super) async fn build(
     definition: &Definition,
     stores: &Stores,
 ) -> Result<Arc<dyn Sink>, Fault> {
-    let Definition {
-        name,
-        settings,
-        file,
-    } = definition;
-    let may_be_routed = !settings.transforms.is_empty();
+    let Definition { settings, file, .. } = definition;
     Ok(match &settings.sink {
         SinkSettings::Postgres(_) => stores
             .postgres
             .clone()
             .expect("the stores come from the same definition"),
-        SinkSettings::Kafka(kafka) => Arc::new(KafkaSink::new(
-            name,
-            kafka.clone(),
-            stores.kafka.clone(),
-            may_be_routed,
-        )?),
+        SinkSettings::Kafka(_) => stores
+            .kafka_sink
+            .clone()
+            .expect("the stores come from the same definition"),
         SinkSettings::Http(http) => Arc::new(HttpSink::new(http, file.folder())?),
         SinkSettings::File(path) => Arc::new(FileSink::new(path, file.folder())?),
         SinkSettings::Wasm(wasm) => Arc::new(plugin(definition, wasm).await?),

@@ -1,6 +1,6 @@
-//! Lets a truncation through only if Kafka keeps it in order with the rows of its table.
+//! Keeps a truncation from the sink where it could erase the wrong rows.
 //!
-//! In a topic of several partitions it could erase rows that came after it, or miss some that came
+//! From Kafka it must be in order with the rows of its table. In a topic of several partitions it could erase rows that came after it, or miss some that came
 //! before.
 
 use std::sync::Arc;
@@ -23,6 +23,26 @@ pub(super) fn step(source: Arc<KafkaSource>) -> Step {
         }),
         when: Some(Arc::new(|record: &Record| record.is_truncation())),
         watches: Vec::new(),
+    }
+}
+
+/// Makes a bad record of each truncation from a PostgreSQL source.
+pub(super) fn refusal() -> Step {
+    Step {
+        transform: Arc::new(Refusal),
+        when: Some(Arc::new(|record: &Record| record.is_truncation())),
+        watches: Vec::new(),
+    }
+}
+
+struct Refusal;
+
+impl Transform for Refusal {
+    fn apply(&self, records: &[Record], output: &mut Output) -> Result<(), Fault> {
+        let why = "the source table was truncated, and the sink's table was not; \
+            the source's `truncates` can `apply` or `drop` that, except in a replay";
+        (0..records.len()).for_each(|index| output.reject(index, Cause::new(why)));
+        Ok(())
     }
 }
 

@@ -2,8 +2,11 @@
 
 use axum::Json;
 use axum::extract::State;
+use axum::extract::rejection::JsonRejection;
+use axum::response::{IntoResponse, Response};
 use headrace_core::{Offset, Offsets, Partition};
 use headrace_kafka::PartitionOffsets;
+use headrace_postgres::source::{OffsetReport, TableReport};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -43,8 +46,13 @@ fn number<T: TryFrom<u64>>(value: &Value, name: &str) -> Reply<T> {
     number.ok_or_else(|| ApiError::bad(format!("{name} must be a whole number, and not negative")))
 }
 
-pub(super) async fn read(named: NamedConnector) -> Reply<Json<OffsetsBody>> {
+pub(super) async fn read(named: NamedConnector) -> Reply {
     let stores = named.stores()?;
+    if let Some((source, store)) = stores.postgres_source() {
+        return Ok(Json(
+            json!({"offsets": of_postgres(source.offsets(store).await?)}),
+        ));
+    }
     let known = stores
         .require_kafka()?
         .offsets(stores.offset_store())
@@ -66,9 +74,23 @@ pub(super) async fn read(named: NamedConnector) -> Reply<Json<OffsetsBody>> {
                 }),
             })
         });
-    Ok(Json(OffsetsBody {
-        offsets: known.collect(),
-    }))
+    Ok(Json(json!(OffsetsBody {
+        offsets: known.collect()
+    })))
+}
+
+/// `lsn` is a number, as in Debezium's offsets.
+fn of_postgres(report: OffsetReport) -> Vec<Value> {
+    match report.slot {
+        Some(slot) => Vec::from_iter(
+            slot.stored
+                .map(|lsn| json!({"partition": {"slot": slot.name}, "offset": {"lsn": lsn.0}})),
+        ),
+        None => {
+            let entry = |table: TableReport| json!({"partition": {"table": table.name}, "offset": {"cursor": table.progress}});
+            report.tables.into_iter().map(entry).collect()
+        }
+    }
 }
 
 /// Runs `work` to its end even if the caller hangs up, while the connector cannot start.
@@ -107,12 +129,23 @@ where
 pub(super) async fn alter(
     State(api): ApiState,
     named: NamedConnector,
-    Json(OffsetsBody { offsets }): Json<OffsetsBody>,
-) -> Reply {
+    body: Result<Json<OffsetsBody>, JsonRejection>,
+) -> Result<Json<Value>, Response> {
+    if named.0.spec.postgres_source().is_some() {
+        let why = "the position of a PostgreSQL source can only be reset, by DELETE or by `headrace offsets --reset`";
+        return Err(ApiError::bad(why).into_response());
+    }
+    let Json(body) = body.map_err(IntoResponse::into_response)?;
+    set(&api, named, body)
+        .await
+        .map_err(IntoResponse::into_response)
+}
+
+async fn set(api: &Api, named: NamedConnector, OffsetsBody { offsets }: OffsetsBody) -> Reply {
     if offsets.is_empty() {
         return Err(ApiError::bad("give the offsets of at least one partition"));
     }
-    while_stopped(&api, named, "altered", async move |stores| {
+    while_stopped(api, named, "altered", async move |stores| {
         stores
             .reset_offsets(|current| positions(offsets, current))
             .await
@@ -146,6 +179,9 @@ fn positions(entries: Vec<OffsetEntry>, current: &[PartitionOffsets]) -> Reply<O
 
 pub(super) async fn reset(State(api): ApiState, named: NamedConnector) -> Reply {
     while_stopped(&api, named, "reset", async |stores| {
+        if let Some(source) = &stores.postgres_source {
+            return Ok(stores.reset_position(source.fresh_start(), None).await?);
+        }
         Ok(stores
             .require_kafka()?
             .forget(stores.offset_store())

@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use headrace_kafka_connect::{Config, Dialect, Known, translate};
+use headrace_kafka_connect::{Class, Config, Known, translate};
 use serde_json::{Value, json};
 
 use super::views::VERSION;
@@ -12,13 +12,15 @@ use super::{ApiError, ApiState, Reply};
 const CLASS: &str = "connector.class";
 const GROUP: &str = "Common";
 
-/// The least that is valid.
-pub(super) fn example(dialect: Dialect) -> Config {
-    let settings = [
-        (CLASS, dialect.class()),
-        ("topics", "t"),
-        ("connection.url", "jdbc:postgresql:d"),
-    ];
+/// Enough for a translation to ask for every setting. That of a sink is valid.
+pub(super) fn example(class: Class) -> Config {
+    let url = ("connection.url", "jdbc:postgresql:d");
+    let mut settings = match class {
+        Class::JdbcSink(_) => vec![("topics", "t"), url],
+        Class::JdbcSource => vec![("mode", "timestamp+incrementing"), url],
+        Class::DebeziumSource => vec![("database.hostname", "localhost")],
+    };
+    settings.push((CLASS, class.name()));
     Config(
         settings
             .into_iter()
@@ -28,8 +30,8 @@ pub(super) fn example(dialect: Dialect) -> Config {
     .named("example")
 }
 
-fn dialect(class: &str, status: StatusCode) -> Reply<Dialect> {
-    Dialect::named(class).ok_or_else(|| {
+fn class_named(class: &str, status: StatusCode) -> Reply<Class> {
+    Class::named(class).ok_or_else(|| {
         ApiError::new(
             status,
             format!("{class} is not among the /connector-plugins"),
@@ -47,16 +49,16 @@ fn definition(known: &Known, order: usize) -> Value {
 
 pub(super) async fn list() -> Json<Value> {
     Json(
-        Dialect::ALL
+        Class::ALL
             .iter()
-            .map(|dialect| json!({"class": dialect.class(), "type": "sink", "version": VERSION}))
+            .map(|class| json!({"class": class.name(), "type": if class.is_source() { "source" } else { "sink" }, "version": VERSION}))
             .collect(),
     )
 }
 
 pub(super) async fn settings(State(api): ApiState, Path(class): Path<String>) -> Reply {
     let known = translate(
-        &example(dialect(&class, StatusCode::NOT_FOUND)?),
+        &example(class_named(&class, StatusCode::NOT_FOUND)?),
         None,
         &api.settings.access,
     )
@@ -81,12 +83,12 @@ pub(super) async fn validate(
         .or_insert(class.clone())
         .clone();
     if !given.ends_with(&class) {
-        dialect(&class, StatusCode::BAD_REQUEST)?;
+        class_named(&class, StatusCode::BAD_REQUEST)?;
         return Err(ApiError::bad(format!(
             "the config names the class {given}, and the request {class}"
         )));
     }
-    let dialect = dialect(&given, StatusCode::BAD_REQUEST)?;
+    let class = class_named(&given, StatusCode::BAD_REQUEST)?;
     let former = config.name().and_then(|name| {
         api.reconciler
             .supervisor
@@ -126,6 +128,6 @@ pub(super) async fn validate(
     }));
     let error_count: usize = errors.iter().map(|error| error.settings.len()).sum();
     Ok(Json(
-        json!({"name": dialect.class(), "error_count": error_count, "groups": [GROUP], "configs": entries}),
+        json!({"name": class.name(), "error_count": error_count, "groups": [GROUP], "configs": entries}),
     ))
 }

@@ -7,7 +7,7 @@ use axum::extract::{Path, Query, State as With};
 use axum::http::header::HOST;
 use axum::http::{HeaderMap, StatusCode};
 use headrace_engine::State;
-use headrace_kafka_connect::{Config, Dialect};
+use headrace_kafka_connect::{Class, Config, Dialect};
 use serde_json::{Map, Value, json};
 
 use super::{Api, ApiError, ApiState, NamedConnector, Reply};
@@ -29,7 +29,10 @@ async fn cluster_id(api: &Api) -> Option<String> {
     let definition = match running.filter(|_| api.settings.worker.is_none()) {
         Some(definition) => definition,
         None => api
-            .define(&super::plugins::example(Dialect::Confluent), "".as_ref())
+            .define(
+                &super::plugins::example(Class::JdbcSink(Dialect::Confluent)),
+                "".as_ref(),
+            )
             .await
             .ok()?
             .into(),
@@ -144,11 +147,20 @@ pub(super) fn require_task(spec: &ConnectorSpec, task: usize) -> Reply<()> {
         .ok_or_else(missing)
 }
 
+/// In Connect a source is what writes to Kafka, and a sink what reads from it.
+fn type_of(spec: &ConnectorSpec) -> &'static str {
+    if spec.postgres_source().is_some() {
+        "source"
+    } else {
+        "sink"
+    }
+}
+
 pub(super) fn info_of(spec: &ConnectorSpec) -> Value {
     let tasks = Vec::from_iter(
         task_numbers(spec).map(|task| json!({"connector": spec.name, "task": task})),
     );
-    json!({"name": spec.name, "config": config_of(spec), "tasks": tasks, "type": "sink"})
+    json!({"name": spec.name, "config": config_of(spec), "tasks": tasks, "type": type_of(spec)})
 }
 
 /// As in Connect, a fault at work is the tasks', and one in the definition is the connector's.
@@ -181,7 +193,7 @@ pub(super) fn status_of(
         task
     });
     let connector = entry(connector, status.fault().filter(|_| connector == "FAILED"));
-    json!({"name": spec.name, "connector": connector, "tasks": Vec::from_iter(tasks), "type": "sink"})
+    json!({"name": spec.name, "connector": connector, "tasks": Vec::from_iter(tasks), "type": type_of(spec)})
 }
 
 pub(super) async fn info(NamedConnector(connector): NamedConnector) -> Json<Value> {
@@ -218,10 +230,11 @@ pub(super) async fn task_status(
 }
 
 pub(super) async fn topics(named: NamedConnector) -> Reply {
-    let topics = if let Some(source) = named.stores()?.kafka {
-        source.existing_topics().await?
-    } else {
-        Vec::new()
+    let stores = named.stores()?;
+    let topics = match (stores.kafka, stores.postgres_source) {
+        (Some(source), _) => source.existing_topics().await?,
+        (None, Some(source)) => source.topics().await?.0,
+        (None, None) => Vec::new(),
     };
     Ok(Json(json!({&named.0.spec.name: {"topics": topics}})))
 }

@@ -5,6 +5,7 @@ import { Plot, part, shown } from "./plot.js";
 /**
  * @typedef {{topic: string, partition: number, lag: number}} Partition
  * @typedef {{at: number, place: string, error: string, key: string | null, value: string | null}} Letter
+ * @typedef {{tables_left: number, rows_read: number, rows_left: number}} Snapshot
  * @typedef {object} Standing
  * @property {string} name
  * @property {string} state
@@ -18,6 +19,7 @@ import { Plot, part, shown } from "./plot.js";
  * @property {number | null} lag
  * @property {Partition[]} partitions
  * @property {{name: string, active: number, idle: number, max: number} | null} pool
+ * @property {{lag_bytes: number | null, retained_bytes: number | null, snapshot: Snapshot | null}} source
  * @property {Letter[]} dead_letters
  */
 
@@ -58,6 +60,19 @@ function partitionItem({ topic, partition, lag }, most) {
   part(item, "meter").setAttribute("value", String(lag / most));
   say(part(item, "b"), shown(lag));
   return item;
+}
+
+/**
+ * @param {HTMLElement} element
+ * @param {Snapshot | null} snapshot
+ */
+function showSnapshot(element, snapshot) {
+  element.hidden = snapshot === null;
+  if (snapshot === null) return;
+  const { tables_left: tables, rows_read: read, rows_left: left } = snapshot;
+  const toGo = tables === 1 ? "1 table to go" : `${tables} tables to go`;
+  say(part(element, "span"), `Snapshot: ${shown(read)} of about ${shown(read + left)} rows, ${toGo}`);
+  part(element, "progress").setAttribute("value", String(read / (read + left || 1)));
 }
 
 export class Card {
@@ -102,7 +117,12 @@ export class Card {
     // The counts begin again with the host.
     const before = this.#before && this.#before.read <= read && this.#before.at < at ? this.#before : null;
     this.#rate.add(at, before && ((read - before.read) * 1000) / (at - before.at));
-    this.#lag.add(at, standing.lag);
+    const { lag_bytes: walLag, retained_bytes: retained, snapshot } = standing.source;
+    this.#lag.add(at, walLag ?? standing.lag);
+    say(own(".lag span"), walLag === null ? "lag" : "bytes of WAL to read");
+    say(own("dt.retained"), retained === null ? null : "WAL kept");
+    say(own("dd.retained"), retained === null ? null : `${shown(retained / 1e6)} MB`);
+    showSnapshot(own(".snapshot"), snapshot);
     this.#before = { at, read };
     say(own(".written"), shown(standing.written));
     say(own(".dropped"), shown(standing.dropped));

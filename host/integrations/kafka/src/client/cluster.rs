@@ -18,6 +18,7 @@ use crate::client::describe::{self, GroupDescription};
 use crate::client::login::OAuthLogin;
 use crate::client::metadata_client::{Client, MetadataClient};
 use crate::client::offset_list::{PendingCommit, from_list};
+use crate::settings::default_brokers;
 
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -53,6 +54,14 @@ impl Cluster {
             login: Arc::new(OAuthLogin::new(&settings)?),
             settings,
         })
+    }
+
+    /// That of `KAFKA_BROKERS`, for a connector whose source and sink name none.
+    pub fn by_default(connector: &str) -> Result<Self, Fault> {
+        Self::new(
+            connector,
+            &KafkaSettings::only_connecting(default_brokers(), BTreeMap::new()),
+        )
     }
 
     /// A consumer of its own, for reading partitions outside the group. `overrides` go over the

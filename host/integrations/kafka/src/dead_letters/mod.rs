@@ -5,7 +5,9 @@ mod receipts;
 
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
-use headrace_core::{DeadLetter, DeadLetterStore, Fault, ReceiptStore, Stage, waiting_for};
+use headrace_core::{
+    DeadLetter, DeadLetterStore, Fault, LetterSchemas, ReceiptStore, Stage, waiting_for,
+};
 use rdkafka::admin::{NewTopic, TopicReplication};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use tokio::sync::Mutex;
@@ -17,8 +19,12 @@ use crate::{Cluster, Subscription, TopicName};
 
 const SETTING: &str = "errors.dead_letter.topic";
 const PREFIX: &str = "__connect.errors.";
+/// The header, after the prefix, with the [`LetterSchemas`] of a record that has any.
+const SCHEMAS: &str = "headrace.schemas";
 pub(crate) const EXCEPTION_CLASS: &str = "headrace.BadRecord";
 const BROKER_DEFAULT_MESSAGE_BYTES: i64 = 1_048_588;
+/// For a source other than Kafka, whose records may be bad just because they are large.
+const LARGEST_ROW_BYTES: i64 = 64 << 20;
 const ROOM_FOR_HEADERS: i64 = 64 << 10;
 /// Kafka 4 refuses a timestamp in the future by default, and a dead letter keeps whatever its
 /// record had.
@@ -27,14 +33,14 @@ const FUTURE_LIMIT: &str = "message.timestamp.after.max.ms";
 pub struct DeadLetterTopic {
     name: TopicName,
     cluster: Cluster,
-    /// The topics whose largest record must fit in this one.
-    sized_for: Subscription,
+    /// The topics whose largest record must fit in this one, if the source is Kafka.
+    sized_for: Option<Subscription>,
     /// Made for the first letter, once the topic exists, and again after a failure.
     producer: Mutex<Option<Producer>>,
 }
 
 impl DeadLetterTopic {
-    pub fn new(name: TopicName, cluster: Cluster, sized_for: Subscription) -> Self {
+    pub fn new(name: TopicName, cluster: Cluster, sized_for: Option<Subscription>) -> Self {
         Self {
             name,
             cluster,
@@ -57,14 +63,21 @@ impl DeadLetterTopic {
     }
 
     async fn source_configs(&self) -> Result<Vec<TopicConfig>, Fault> {
-        self.cluster
-            .configs(&topics_of(&self.sized_for.partitions(&self.cluster).await?))
-            .await
+        let Some(subscription) = &self.sized_for else {
+            return Ok(Vec::new());
+        };
+        let partitions = subscription.partitions(&self.cluster).await?;
+        self.cluster.configs(&topics_of(&partitions)).await
     }
 
     async fn create(&self, only_validate: bool) -> Result<(), Fault> {
         let sources = self.source_configs().await?;
-        let size = (largest_message(&sources) + ROOM_FOR_HEADERS)
+        let largest = if self.sized_for.is_some() {
+            largest_message(&sources)
+        } else {
+            LARGEST_ROW_BYTES
+        };
+        let size = (largest + ROOM_FOR_HEADERS)
             .min(i32::MAX.into())
             .to_string();
         let unlimited = i64::MAX.to_string();
@@ -204,9 +217,12 @@ fn error_headers(letter: &DeadLetter) -> Vec<(String, String)> {
         ("exception.class.name", EXCEPTION_CLASS),
         ("exception.message", &letter.cause.in_full()),
     ];
+    let schemas = LetterSchemas::json_of(record);
     errors
+        .into_iter()
+        .chain(schemas.as_deref().map(|json| (SCHEMAS, json)))
         .map(|(name, value)| (format!("{PREFIX}{name}"), value.into()))
-        .into()
+        .collect()
 }
 
 #[cfg(test)]
@@ -239,7 +255,7 @@ mod tests {
         let topic = DeadLetterTopic::new(
             "dlq".to_owned().try_into().unwrap(),
             connection.clone(),
-            Subscription::new(&settings, None),
+            Some(Subscription::new(&settings, None)),
         );
 
         let value = Some(Datum::new(Format::Bytes, &[0; 200_000]));

@@ -1,10 +1,12 @@
 //! Reads dead letters back, Kafka Connect's too.
 
 use async_trait::async_trait;
-use headrace_core::{Batch, DeadLetterReader, Fault, Offset, Partition, Record, StoredLetter};
+use headrace_core::{
+    Batch, DeadLetterReader, Fault, LetterSchemas, Offset, Partition, Record, StoredLetter,
+};
 use tokio::sync::mpsc;
 
-use super::{DeadLetterTopic, PREFIX};
+use super::{DeadLetterTopic, PREFIX, SCHEMAS};
 
 /// Why the reading ends early.
 enum End {
@@ -57,6 +59,10 @@ fn letter(record: Record, topic_id: &str) -> Option<(StoredLetter, String)> {
         key: record.key.map(|key| key.bytes.into()),
         value: record.value.map(|value| value.bytes.into()),
         headers,
+        schemas: match text(SCHEMAS) {
+            Some(json) => LetterSchemas::parse(&json)?,
+            None => LetterSchemas::default(),
+        },
     };
     Some((letter, text("connector.name")?))
 }

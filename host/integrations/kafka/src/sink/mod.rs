@@ -2,6 +2,8 @@
 
 mod append;
 mod limits;
+mod offset_topic;
+mod producers;
 mod settings;
 mod transaction;
 mod writer;
@@ -13,16 +15,19 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use futures_util::future::join_all;
-use headrace_core::{Fault, Guarantee, LaneCount, Record, Sink, SinkTerms, Writer, waiting_for};
-use rdkafka::producer::Producer as _;
+use headrace_core::{
+    Fault, Guarantee, LaneCount, OffsetStore, Record, Sink, SinkTerms, Writer, waiting_for,
+};
 use tokio_util::task::TaskTracker;
 
 use self::limits::{Compression, Limits};
+use self::offset_topic::OffsetTopic;
+use self::producers::Producers;
 pub use self::settings::KafkaSinkSettings;
 use self::settings::{Delivery, Partitioner};
 use self::writer::KafkaWriter;
 use crate::client::cluster::Cluster;
-use crate::client::producer::{BATCH_BYTES, CALL_TIMEOUT, Producer};
+use crate::client::producer::Producer;
 use crate::{KafkaSettings, KafkaSource, TopicName};
 
 const TOPIC_FRESH_FOR: Duration = Duration::from_secs(60);
@@ -43,8 +48,11 @@ pub struct KafkaSink {
     connector: String,
     settings: KafkaSinkSettings,
     connection: KafkaSettings,
-    cluster: Cluster,
+    pub cluster: Cluster,
+    producers: Arc<Producers>,
     source: Option<Arc<KafkaSource>>,
+    /// Present if the source is another that has checkpoints, and delivery is exactly once.
+    offsets: Option<Arc<OffsetTopic>>,
     may_be_routed: bool,
     shares_cluster: AtomicBool,
     topics: Mutex<HashMap<String, Arc<Topic>>>,
@@ -54,6 +62,14 @@ pub struct KafkaSink {
     idle: Mutex<Vec<(String, Option<Producer>)>>,
     /// Counts the transactional ids that are in use.
     in_use: TaskTracker,
+}
+
+/// Where a sink's records come from, which decides where their checkpoints go.
+pub enum SinkSource {
+    Kafka(Arc<KafkaSource>),
+    /// The sink is to store them, under this key.
+    WithCheckpoints(String),
+    Posted,
 }
 
 /// The clients' faults name the settings of a source, so this renames them.
@@ -71,12 +87,30 @@ impl KafkaSink {
     pub fn new(
         connector: &str,
         settings: KafkaSinkSettings,
-        source: Option<Arc<KafkaSource>>,
+        source: SinkSource,
         may_be_routed: bool,
     ) -> Result<Self, Fault> {
+        let (source, checkpoint_key) = match source {
+            SinkSource::Kafka(source) => (Some(source), None),
+            SinkSource::WithCheckpoints(key) => (None, Some(key)),
+            SinkSource::Posted => (None, None),
+        };
         let connection = settings.connection(source.as_ref().map(|source| &source.settings));
+        let cluster = Cluster::new(connector, &connection).map_err(as_sink_fault)?;
+        let producers = Arc::new(Producers::new(cluster.clone()));
+        let mut offsets = None;
+        if let Some(key) =
+            checkpoint_key.filter(|_| settings.delivery != Some(Delivery::AtLeastOnce))
+        {
+            let topic = settings
+                .offsets_topic(connector)
+                .map_err(|fault| fault.under("sink.kafka"))?;
+            offsets = Some(Arc::new(OffsetTopic::new(topic, key, producers.clone())));
+        }
         Ok(Self {
-            cluster: Cluster::new(connector, &connection).map_err(as_sink_fault)?,
+            cluster,
+            producers,
+            offsets,
             connector: connector.into(),
             settings,
             connection,
@@ -90,10 +124,72 @@ impl KafkaSink {
         })
     }
 
+    /// It can be used without opening the sink.
+    pub fn offset_store(&self) -> Option<Arc<dyn OffsetStore>> {
+        self.offsets.clone().map(|topic| topic as _)
+    }
+
+    /// Of the topics of records with these topics, those that they are sure to be written to.
+    fn certain_topics(&self, topics: &[&str]) -> Result<Vec<TopicName>, Fault> {
+        let certain = match self.settings.has_topic_for_each() {
+            true if self.may_be_routed => &[],
+            true => topics,
+            false => &[""],
+        };
+        let names = certain.iter().map(|topic| self.settings.topic_for(topic));
+        names
+            .collect::<Result<_, _>>()
+            .map_err(|why| Fault::setting("sink.kafka.topic", why))
+    }
+
+    async fn partition_count(&self, name: &TopicName) -> Result<usize, Fault> {
+        self.cluster
+            .partition_count(name.as_str())
+            .await
+            .map_err(as_sink_fault)
+    }
+
+    /// Returns its number of partitions, which is 0 if the settings do not ask for new topics.
+    async fn create(&self, name: &TopicName) -> Result<usize, Fault> {
+        let Some(settings) = &self.settings.create_topics else {
+            return Ok(0);
+        };
+        settings.create(&self.cluster, name, false).await?;
+        tracing::info!(connector = %self.connector, "created the topic {name}");
+        // The brokers hear of it one by one.
+        for _ in 0..100 {
+            match self.partition_count(name).await? {
+                0 => tokio::time::sleep(Duration::from_millis(100)).await,
+                count => return Ok(count),
+            }
+        }
+        Err(Fault::transient(format!(
+            "the new topic {name} is not yet in Kafka's metadata"
+        )))
+    }
+
+    /// As `open`, but it creates nothing.
+    async fn try_open(&self, topics: &[&str]) -> Result<(), Fault> {
+        self.choose_guarantee().await?;
+        for name in self.certain_topics(topics)? {
+            match &self.settings.create_topics {
+                Some(settings) if self.partition_count(&name).await? == 0 => {
+                    settings.create(&self.cluster, &name, true).await?
+                }
+                _ => _ = self.topic(name).await?,
+            }
+        }
+        match &self.offsets {
+            Some(offsets) => offsets.ensure(true).await,
+            None => Ok(()),
+        }
+    }
+
     async fn choose_guarantee(&self) -> Result<Guarantee, Fault> {
         let Some(source) = &self.source else {
             self.cluster.id().await.map_err(as_sink_fault)?;
-            return Ok(Guarantee::AtLeastOnce);
+            let store = self.offset_store();
+            return Ok(store.map_or(Guarantee::AtLeastOnce, Guarantee::ExactlyOnceWithStore));
         };
         let is_shared = source.is_on(&self.cluster, as_sink_fault).await?;
         let obstacle = if !is_shared {
@@ -137,15 +233,20 @@ impl KafkaSink {
                 "the connector reads {name} too, so records would go round for ever"
             ));
         }
-        let partitions = self
-            .cluster
-            .partitions_of(name.as_str())
-            .await
-            .map_err(as_sink_fault)?
-            .len();
+        if self
+            .offsets
+            .as_ref()
+            .is_some_and(|offsets| offsets.name() == name.as_str())
+        {
+            return unfit(format!("{name} is the connector's `offsets_topic`"));
+        }
+        let partitions = match self.partition_count(&name).await? {
+            0 => self.create(&name).await?,
+            count => count,
+        };
         if partitions == 0 {
             return unfit(format!(
-                "there is no topic {name} at {}; create it, or correct the name",
+                "there is no topic {name} at {}; create it, correct the name, or set `create_topics`",
                 self.connection.brokers
             ));
         }
@@ -171,6 +272,8 @@ impl KafkaSink {
             name,
         });
         topics.insert(topic.name.to_string(), topic.clone());
+        self.producers
+            .fit_batches_to(topics.values().map(|topic| topic.limits.max_bytes()));
         Ok(topic)
     }
 
@@ -199,28 +302,6 @@ impl KafkaSink {
             } as i32)
     }
 
-    fn new_producer(&self, more: &[(&str, &str)]) -> Result<Producer, Fault> {
-        let limits = Vec::from_iter(
-            self.topics
-                .lock()
-                .unwrap()
-                .values()
-                .map(|topic| topic.limits.max_bytes() / 2),
-        );
-        let batch = limits
-            .into_iter()
-            .fold(BATCH_BYTES, usize::min)
-            .max(1)
-            .to_string();
-        // A broker hangs up on a request of more than 100 MiB, and that would look like an outage.
-        let tuning = [
-            ("compression.type", "lz4"),
-            ("message.max.bytes", "100000000"),
-            ("batch.size", &batch),
-        ];
-        Producer::new(&self.cluster, &[&tuning, more].concat())
-    }
-
     async fn plain_producer(&self) -> Result<Producer, Fault> {
         let known = self
             .plain
@@ -228,7 +309,7 @@ impl KafkaSink {
             .unwrap()
             .clone()
             .filter(|producer| !producer.is_broken());
-        let producer = known.map_or_else(|| self.new_producer(&[]), Ok)?;
+        let producer = known.map_or_else(|| self.producers.with(&[]), Ok)?;
         let replaced = self.plain.lock().unwrap().replace(producer.clone());
         drop(replaced);
         producer.refresh_token().await.map(|()| producer)
@@ -238,23 +319,6 @@ impl KafkaSink {
     fn take_idle_producer(&self, group: &str) -> (String, Option<Producer>) {
         let idle = self.idle.lock().unwrap().pop();
         idle.unwrap_or_else(|| (format!("headrace-{group}-{:016x}", fastrand::u64(..)), None))
-    }
-
-    /// It aborts whatever an earlier producer of this id has left open.
-    async fn transactional_producer(&self, id: &str) -> Result<Producer, Fault> {
-        // With the default session timeout, a dead host's transaction ends before its partitions
-        // move.
-        let producer = self.new_producer(&[
-            ("transactional.id", id),
-            ("transaction.timeout.ms", "30000"),
-        ])?;
-        producer.refresh_token().await?;
-        producer
-            .call("get ready for transactions", |it| {
-                it.init_transactions(CALL_TIMEOUT)
-            })
-            .await?;
-        Ok(producer)
     }
 
     /// An id that has lost its producer may have a transaction open, because the abort failed or
@@ -271,7 +335,7 @@ impl KafkaSink {
         );
         let aborts = unsound.iter().map(|(id, _)| async move {
             // Initialising a producer aborts its id's open transaction.
-            let producer = self.transactional_producer(id).await?;
+            let producer = self.producers.transactional(id).await?;
             // Dropping it waits for its threads.
             tokio::task::spawn_blocking(|| drop(producer));
             Ok(())
@@ -283,25 +347,15 @@ impl KafkaSink {
 #[async_trait]
 impl Sink for KafkaSink {
     async fn check(&self, topics: &[&str]) -> Vec<Fault> {
-        Vec::from_iter(self.open(topics).await.err())
+        Vec::from_iter(self.try_open(topics).await.err())
     }
 
     async fn open(&self, topics: &[&str]) -> Result<SinkTerms, Fault> {
         waiting_for(format!("Kafka at {}", self.connection.brokers));
         let guarantee = self.choose_guarantee().await?;
         self.topics.lock().unwrap().clear();
-        let certain = match self.settings.has_topic_for_each() {
-            true if self.may_be_routed => &[],
-            true => topics,
-            false => &[""],
-        };
-        for topic in certain {
-            self.topic(
-                self.settings
-                    .topic_for(topic)
-                    .map_err(|why| Fault::setting("sink.kafka.topic", why))?,
-            )
-            .await?;
+        for name in self.certain_topics(topics)? {
+            self.topic(name).await?;
         }
         Ok(SinkTerms {
             guarantee,

@@ -1,11 +1,12 @@
-//! A Kafka transaction that commits the source's offsets with the records.
+//! A Kafka transaction that commits the source's checkpoints with the records.
 
 use std::time::{Duration, Instant};
 
-use headrace_core::{Fault, Fence, Offset};
+use headrace_core::{Fault, Fence, Offset, OwnerToken};
 use rdkafka::producer::Producer as _;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use super::offset_topic::OffsetTopic;
 use super::{KafkaSink, as_sink_fault};
 use crate::KafkaSource;
 use crate::client::commit::advanced;
@@ -17,12 +18,21 @@ use crate::source::position::partition_of;
 /// would time out.
 const MAX_OPEN: Duration = Duration::from_secs(10);
 
+/// Where a transaction commits its checkpoints, and so what fences it.
+enum CheckpointPlace<'a> {
+    /// The source's consumer group. `id` is the producer's `transactional.id`.
+    Group { source: &'a KafkaSource, id: String },
+    Topic {
+        topic: &'a OffsetTopic,
+        owner: OwnerToken,
+    },
+}
+
 /// It begins with its first record. Dropping it aborts it.
 pub(super) struct Transaction<'a> {
     sink: &'a KafkaSink,
-    source: &'a KafkaSource,
-    /// These two are taken from the sink's idle ones, and go back there.
-    id: String,
+    checkpoints: CheckpointPlace<'a>,
+    /// It is taken from the idle ones, and goes back there.
     producer: Option<Producer>,
     open_since: Option<Instant>,
     pub has_aborted: bool,
@@ -30,17 +40,29 @@ pub(super) struct Transaction<'a> {
 }
 
 impl<'a> Transaction<'a> {
-    pub fn new(sink: &'a KafkaSink, source: &'a KafkaSource) -> Self {
-        let (id, producer) = sink.take_idle_producer(&source.cluster.group);
-        Self {
+    /// `None` if the sink has no place for checkpoints.
+    pub fn new(sink: &'a KafkaSink, owner: OwnerToken) -> Option<Self> {
+        let (checkpoints, producer) = match (&sink.source, &sink.offsets) {
+            (Some(source), _) => {
+                let (id, producer) = sink.take_idle_producer(&source.cluster.group);
+                (CheckpointPlace::Group { source, id }, producer)
+            }
+            (None, topic) => (
+                CheckpointPlace::Topic {
+                    topic: topic.as_ref()?,
+                    owner,
+                },
+                None,
+            ),
+        };
+        Some(Self {
             sink,
-            source,
-            id,
+            checkpoints,
             producer,
             open_since: None,
             has_aborted: false,
             _in_use: sink.in_use.token(),
-        }
+        })
     }
 
     pub fn is_old(&self) -> bool {
@@ -55,7 +77,10 @@ impl<'a> Transaction<'a> {
             Some(producer) if !producer.is_broken() => {
                 producer.refresh_token().await.map(|()| producer)?
             }
-            _ => self.sink.transactional_producer(&self.id).await?,
+            _ => match &self.checkpoints {
+                CheckpointPlace::Group { id, .. } => self.sink.producers.transactional(id).await?,
+                CheckpointPlace::Topic { topic, owner } => topic.take_producer(*owner).await?,
+            },
         };
         self.producer = Some(producer.clone());
         self.open_since = Some(Instant::now());
@@ -86,47 +111,73 @@ impl<'a> Transaction<'a> {
 
     pub async fn commit(mut self, fence: Fence<'_>) -> Result<(), Fault> {
         let producer = self.producer().await.map_err(as_sink_fault)?;
-        let membership = self
-            .source
-            .memberships
-            .lock()
-            .unwrap()
-            .get(&fence.token)
-            .cloned();
-        let membership = membership
-            .ok_or_else(|| Fault::transient("this task has lost its place in the group"))?;
-        let offsets = fence
-            .advances
-            .iter()
-            .map(|advance| (partition_of(&advance.split), Offset(advance.to.sequence)));
-        let commits = advanced(&membership.commits, &offsets.collect());
-        // Two calls, so that a write that is abandoned commits only if the next owner will wait to
-        // see how it ends.
-        let add = producer.call("add the offsets to a transaction", move |it| {
-            it.send_offsets_to_transaction(&to_list(&commits)?, &membership.group, CALL_TIMEOUT)
-        });
-        add.await.map_err(as_sink_fault)?;
-        producer
-            .call("commit a transaction", |it| {
-                it.commit_transaction(CALL_TIMEOUT)
-            })
-            .await
-            .map_err(as_sink_fault)?;
+        match &self.checkpoints {
+            CheckpointPlace::Group { source, .. } => {
+                commit_to_group(&producer, source, fence).await?
+            }
+            CheckpointPlace::Topic { topic, .. } => topic.advance(&producer, fence).await?,
+        }
         self.open_since = None;
         Ok(())
     }
+}
+
+async fn commit_to_group(
+    producer: &Producer,
+    source: &KafkaSource,
+    fence: Fence<'_>,
+) -> Result<(), Fault> {
+    let membership = source
+        .memberships
+        .lock()
+        .unwrap()
+        .get(&fence.token)
+        .cloned();
+    let membership =
+        membership.ok_or_else(|| Fault::transient("this task has lost its place in the group"))?;
+    let offsets = fence
+        .advances
+        .iter()
+        .map(|advance| (partition_of(&advance.split), Offset(advance.to.sequence)));
+    let commits = advanced(&membership.commits, &offsets.collect());
+    // Two calls, so that a write that is abandoned commits only if the next owner will wait to
+    // see how it ends.
+    let add = producer.call("add the offsets to a transaction", move |it| {
+        it.send_offsets_to_transaction(&to_list(&commits)?, &membership.group, CALL_TIMEOUT)
+    });
+    add.await.map_err(as_sink_fault)?;
+    producer
+        .call("commit a transaction", |it| {
+            it.commit_transaction(CALL_TIMEOUT)
+        })
+        .await
+        .map_err(as_sink_fault)
 }
 
 impl Drop for Transaction<'_> {
     fn drop(&mut self) {
         // Until an open transaction ends, it holds up the topic's readers.
         if self.open_since.is_some() {
-            tokio::spawn(self.abort());
+            let abort = self.abort();
+            match self.checkpoints {
+                // When the sink closes it makes a new producer of this id, which aborts too.
+                CheckpointPlace::Group { .. } => _ = tokio::spawn(abort),
+                // A new producer would fence the next owner, so the sink waits for this abort.
+                CheckpointPlace::Topic { .. } => _ = self.sink.in_use.spawn(abort),
+            }
         }
-        self.sink
-            .idle
-            .lock()
-            .unwrap()
-            .push((std::mem::take(&mut self.id), self.producer.take()));
+        match (&mut self.checkpoints, self.producer.take()) {
+            (CheckpointPlace::Group { id, .. }, producer) => {
+                self.sink
+                    .idle
+                    .lock()
+                    .unwrap()
+                    .push((std::mem::take(id), producer));
+            }
+            (CheckpointPlace::Topic { topic, owner }, Some(producer)) => {
+                topic.give_back(*owner, producer)
+            }
+            (CheckpointPlace::Topic { .. }, None) => {}
+        }
     }
 }

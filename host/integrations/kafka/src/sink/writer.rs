@@ -40,12 +40,13 @@ impl Writer for KafkaWriter<'_> {
                 topics.insert(topic, sink.topic(name).await?);
             }
         }
-        let source = sink.source.as_deref().filter(|_| input.fence.is_some());
         Ok(Box::new(KafkaAppend {
             sink,
             records: input.records.to_vec(),
             topics,
-            transaction: source.map(|source| Transaction::new(sink, source)),
+            transaction: input
+                .fence
+                .and_then(|fence| Transaction::new(sink, fence.token)),
             finished: &mut self.transaction,
             accepted: Vec::new(),
             stored_below: 0,

@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use headrace_core::{DeadLetter, Fault, Header, Offset, Partition, StoredLetter};
+use headrace_core::{DeadLetter, Fault, Header, LetterSchemas, Offset, Partition, StoredLetter};
 use serde::Deserialize;
 use serde_json::json;
 use tokio_postgres::Row;
@@ -71,7 +71,10 @@ impl DeadLetterTable {
                 letter.record.value.map(|value| value.bytes)
             }),
             column(letters, Type::TEXT_ARRAY, |letter| {
-                serde_json::Value::from_iter(letter.record.headers.iter().map(header)).to_string()
+                let schemas = LetterSchemas::json_of(&letter.record)
+                    .map(|json| json!({"name": "headrace.schemas", "schemas": json}));
+                let headers = letter.record.headers.iter().map(header);
+                serde_json::Value::from_iter(headers.chain(schemas)).to_string()
             }),
         ];
         let sql = format!(
@@ -116,6 +119,8 @@ struct StoredHeader {
     name: String,
     value: Option<String>,
     value_base64: Option<String>,
+    /// An entry that has this is not one of the record's headers.
+    schemas: Option<String>,
 }
 
 fn letter(row: &Row, number: &mut i64) -> Result<StoredLetter, Fault> {
@@ -130,6 +135,7 @@ fn letter(row: &Row, number: &mut i64) -> Result<StoredLetter, Fault> {
             key: row.try_get(8)?,
             value: row.try_get(9)?,
             headers: Vec::new(),
+            schemas: LetterSchemas::default(),
         };
         Ok::<(i64, _, &str, i16), Failure>((
             row.try_get(0)?,
@@ -154,8 +160,13 @@ fn letter(row: &Row, number: &mut i64) -> Result<StoredLetter, Fault> {
         name,
         value,
         value_base64,
+        schemas,
     } in serde_json::from_str::<Vec<_>>(headers).map_err(|_| garbled())?
     {
+        if let Some(json) = schemas {
+            letter.schemas = LetterSchemas::parse(&json).ok_or_else(garbled)?;
+            continue;
+        }
         let decoded = value_base64
             .map(|text| STANDARD.decode(text))
             .transpose()

@@ -206,14 +206,26 @@ impl OffsetTable {
             array(|it| it.split.number.to_string()),
             array(|it| it.from.sequence.to_string()),
             array(|it| it.to.sequence.to_string()),
+            array(|it| literal(&it.from.detail)),
             array(|it| literal(&it.to.detail)),
         ];
-        let swap = |[group, owner, topics, splits, before, after, details]: [String; 7]| {
+        let swap = |[
+            group,
+            owner,
+            topics,
+            splits,
+            before,
+            after,
+            details_before,
+            details,
+        ]: [String; 8]| {
             format!(
                 "WITH moved AS (UPDATE {} o SET next_offset = v.after, topic_id = v.detail \
-                 FROM unnest({topics}::text[], {splits}::int[], {before}::bigint[], {after}::bigint[], {details}::text[]) \
-                 v (topic, partition, before, after, detail) \
+                 FROM unnest({topics}::text[], {splits}::int[], {before}::bigint[], {after}::bigint[], \
+                 {details_before}::text[], {details}::text[]) \
+                 v (topic, partition, before, after, detail_before, detail) \
                  WHERE (o.consumer_group, o.topic, o.partition, o.next_offset, o.owner) = ({group}, v.topic, v.partition, v.before, {owner}) \
+                 AND o.topic_id = v.detail_before \
                  RETURNING 1) SELECT count(*) = cardinality({splits}::int[]) FROM moved",
                 self.table
             )

@@ -10,14 +10,15 @@ use std::time::Duration;
 use deadpool_postgres::ClientWrapper;
 use headrace_core::{Fault, FaultKind};
 use tokio_postgres::Config;
-use tokio_postgres::config::{Host, LoadBalanceHosts, SslMode};
+use tokio_postgres::config::{Host, LoadBalanceHosts};
 
 use super::Address;
 use super::backend::Backend;
 use super::password_file::password_for;
+use super::tls::TlsOptions;
 use crate::error::Failure;
 
-pub(super) struct Dialer {
+pub(crate) struct Dialer {
     pub address: Address,
     /// The host to try first: the last that worked, or the one after the last that did not.
     first_host: AtomicUsize,
@@ -25,6 +26,32 @@ pub(super) struct Dialer {
 
 /// A connection, and the server's process for it unless a pooler is in between.
 pub(super) type DialedConnection = (ClientWrapper, Option<Backend>);
+
+/// A way to log in to one server.
+pub(super) trait Login: Sync {
+    type Connection: Send;
+
+    fn connect(
+        &self,
+        config: &Config,
+        tls: &TlsOptions,
+    ) -> impl Future<Output = Result<Self::Connection, Fault>> + Send;
+}
+
+/// Logs in with the driver.
+struct DriverLogin;
+
+impl Login for DriverLogin {
+    type Connection = DialedConnection;
+
+    async fn connect(&self, config: &Config, tls: &TlsOptions) -> Result<DialedConnection, Fault> {
+        let tls = tls.connector().map_err(Fault::operator)?;
+        let (client, connection) = config.connect(tls).await.map_err(Failure::from)?;
+        let client = ClientWrapper::new(client, tokio::spawn(async { _ = connection.await }));
+        let backend = Backend::of(&client).await.map_err(Failure::from)?;
+        Ok((client, backend))
+    }
+}
 
 impl Dialer {
     pub fn new(address: Address) -> Self {
@@ -39,7 +66,11 @@ impl Dialer {
         config.get_hosts().len().max(config.get_hostaddrs().len())
     }
 
-    pub async fn dial(&self) -> Result<DialedConnection, Fault> {
+    pub(super) async fn dial(&self) -> Result<DialedConnection, Fault> {
+        self.dial_with(&DriverLogin).await
+    }
+
+    pub(super) async fn dial_with<L: Login>(&self, login: &L) -> Result<L::Connection, Fault> {
         let (config, hosts) = (&self.address.config, self.hosts());
         let counts = [config.get_hosts().len(), config.get_hostaddrs().len()];
         let ports = config.get_ports().len();
@@ -58,7 +89,7 @@ impl Dialer {
             let mut next_first = scopeguard::guard(host + 1, |host| {
                 self.first_host.store(host, Ordering::Relaxed)
             });
-            match self.dial_host(host).await {
+            match self.dial_host(host, login).await {
                 Ok(dialed) => {
                     *next_first = host;
                     return Ok(dialed);
@@ -91,7 +122,7 @@ impl Dialer {
         })
     }
 
-    async fn dial_host(&self, host: usize) -> Result<DialedConnection, Fault> {
+    async fn dial_host<L: Login>(&self, host: usize, login: &L) -> Result<L::Connection, Fault> {
         let config = &self.address.config;
         let timeout = config
             .get_connect_timeout()
@@ -122,7 +153,7 @@ impl Dialer {
         for (at, &ip) in addresses.iter().enumerate() {
             // With nothing else to try, a slow login has all of the pool's `connection_timeout`.
             let is_last_hope = self.hosts() == 1 && at + 1 == addresses.len();
-            let login = self.log_in(one_server(config, host, ip));
+            let login = self.log_in(one_server(config, host, ip), login);
             let outcome = if is_last_hope {
                 Ok(login.await)
             } else {
@@ -137,7 +168,11 @@ impl Dialer {
         Err(fault)
     }
 
-    async fn log_in(&self, mut config: Config) -> Result<DialedConnection, Fault> {
+    async fn log_in<L: Login>(
+        &self,
+        mut config: Config,
+        login: &L,
+    ) -> Result<L::Connection, Fault> {
         if let Some(file) = &self.address.password_file
             && config.get_password().is_none()
             && let Some(password) = password_for(&config, file)
@@ -145,24 +180,15 @@ impl Dialer {
             config.password(password);
         }
         let attempts = self.address.tls.attempts();
-        let first = self
-            .connect(&config, attempts[0])
-            .await
-            .map_err(Fault::from);
+        let tls = &self.address.tls;
+        let first = login.connect(config.ssl_mode(attempts[0]), tls).await;
         match (first, attempts.get(1)) {
-            (Err(fault), Some(&mode)) if fault.kind == FaultKind::Operator => {
-                self.connect(&config, mode).await.or(Err(fault))
-            }
+            (Err(fault), Some(&mode)) if fault.kind == FaultKind::Operator => login
+                .connect(config.ssl_mode(mode), tls)
+                .await
+                .or(Err(fault)),
             (first, _) => first,
         }
-    }
-
-    async fn connect(&self, config: &Config, mode: SslMode) -> Result<DialedConnection, Failure> {
-        let tls = self.address.tls.connector().map_err(Fault::operator)?;
-        let (client, connection) = config.clone().ssl_mode(mode).connect(tls).await?;
-        let client = ClientWrapper::new(client, tokio::spawn(async { _ = connection.await }));
-        let backend = Backend::of(&client).await?;
-        Ok((client, backend))
     }
 }
 

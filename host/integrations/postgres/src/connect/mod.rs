@@ -10,8 +10,13 @@ mod pooler;
 mod session;
 mod tls;
 mod watchdog;
+mod wire;
+mod wire_login;
 
 pub use self::pool::PoolUsage;
 pub(crate) use address::Address;
+pub(crate) use dial::Dialer;
 pub(crate) use pool::Pool;
 pub(crate) use session::{Parameter, Plan, Session};
+pub(crate) use wire::{Frame, Wire, WireError, WireSender};
+pub(crate) use wire_login::Purpose;

@@ -36,14 +36,16 @@ pub(super) fn password_for(config: &Config, file: &Path) -> Option<String> {
         None => config.get_hostaddrs().first()?.to_string(),
     };
     let port = config.get_ports().first().unwrap_or(&5432).to_string();
-    let user = config
-        .get_user()
-        .map(String::from)
-        .or_else(|| Some(User::from_uid(geteuid()).ok()??.name))?;
+    let user = config.get_user().map(String::from).or_else(system_user)?;
     find(
         &lines,
         [&host, &port, config.get_dbname().unwrap_or(&user), &user],
     )
+}
+
+/// Who logs in if the URL names nobody.
+pub(super) fn system_user() -> Option<String> {
+    Some(User::from_uid(geteuid()).ok()??.name)
 }
 
 fn find(lines: &str, wanted: [&str; 4]) -> Option<String> {

@@ -2,7 +2,8 @@
 
 use openssl::pkey::PKey;
 use openssl::ssl::{
-    SslConnector, SslConnectorBuilder, SslFiletype, SslMethod, SslVerifyMode, SslVersion,
+    ConnectConfiguration, Ssl, SslConnector, SslConnectorBuilder, SslFiletype, SslMethod,
+    SslVerifyMode, SslVersion,
 };
 use openssl::x509::store::{X509Lookup, X509StoreBuilder};
 use openssl::x509::verify::X509VerifyFlags;
@@ -110,8 +111,31 @@ impl TlsOptions {
         }
     }
 
-    /// Reads the certificates afresh, so that renewed ones take effect.
+    /// For the driver.
     pub fn connector(&self) -> Result<MakeTlsConnector, String> {
+        let mut connector = MakeTlsConnector::new(self.context()?);
+        let options = self.clone();
+        connector.set_callback(move |connection, _| {
+            options.configure(connection);
+            Ok(())
+        });
+        Ok(connector)
+    }
+
+    /// For a connection of our own to the server with this name.
+    pub fn session(&self, name: &str) -> Result<Ssl, String> {
+        let mut connection = self.context()?.configure().map_err(failed)?;
+        self.configure(&mut connection);
+        connection.into_ssl(name).map_err(failed)
+    }
+
+    fn configure(&self, connection: &mut ConnectConfiguration) {
+        connection.set_verify_hostname(self.mode == Some(LibpqSslMode::VerifyFull));
+        connection.set_use_server_name_indication(!self.withholds_name);
+    }
+
+    /// Reads the certificates afresh, so that renewed ones take effect.
+    fn context(&self) -> Result<SslConnector, String> {
         if self.names_system_roots && self.mode != Some(LibpqSslMode::VerifyFull) {
             return Err(
                 "sslrootcert=system needs sslmode=verify-full, since any other mode would verify nothing".into()
@@ -151,15 +175,7 @@ impl TlsOptions {
             .map_err(failed)?;
         self.add_revocations(&mut builder)?;
         self.add_identity(&mut builder)?;
-        let mut connector = MakeTlsConnector::new(builder.build());
-        let checks_name = self.mode == Some(LibpqSslMode::VerifyFull);
-        let sends_name = !self.withholds_name;
-        connector.set_callback(move |connection, _| {
-            connection.set_verify_hostname(checks_name);
-            connection.set_use_server_name_indication(sends_name);
-            Ok(())
-        });
-        Ok(connector)
+        Ok(builder.build())
     }
 
     fn add_revocations(&self, builder: &mut SslConnectorBuilder) -> Result<(), String> {

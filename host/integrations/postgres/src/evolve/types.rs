@@ -1,10 +1,11 @@
 //! The type of a new column: from the record's schema if it has one, and else from the values so
 //! far.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use headrace_core::schema::SourceColumn;
 use headrace_core::{Format, Schema, Type, json};
+use regex::Regex;
 
 use crate::name::literal;
 use crate::settings::ColumnTypes;
@@ -126,9 +127,14 @@ impl Evidence {
     /// All of a column's definition but its name. In a table that has rows, a column must allow
     /// NULL.
     pub fn sql(&self, types: ColumnTypes, counts: bool, is_new_table: bool) -> String {
+        let declaration = self.schema.as_deref().and_then(source_declaration);
         // A script that changes a field leaves its old schema only on the nulls.
-        let fits =
-            |guess: Guess, schema: &Schema| self.has_described_value && guess.fits(&schema.kind);
+        let fits = |guess: Guess, schema: &Schema| {
+            // An array that JSON cannot hold exactly comes as text.
+            let is_array_text =
+                guess == Guess::Text && declaration.is_some_and(|sql| sql.ends_with("[]"));
+            self.has_described_value && (guess.fits(&schema.kind) || is_array_text)
+        };
         let Some(schema) = self
             .schema
             .as_ref()
@@ -170,7 +176,20 @@ fn default(schema: &Schema, sql: &str) -> Option<String> {
     }
 }
 
+/// The type of the PostgreSQL column that the value was read from. A dead letter that somebody has
+/// edited could hold any text here.
+fn source_declaration(schema: &Schema) -> Option<&str> {
+    static TYPE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"^("char"|[a-z][a-z0-9_ ]*)(\([A-Za-z0-9,-]+\))?[a-z ]*(\[\])?$"#).unwrap()
+    });
+    let declaration = schema.source.as_ref()?.declaration.as_deref()?;
+    TYPE.is_match(declaration).then_some(declaration)
+}
+
 fn declared(schema: &Schema, types: ColumnTypes) -> String {
+    if let Some(declaration) = source_declaration(schema) {
+        return declaration.into();
+    }
     if let Some(sql) = (types == ColumnTypes::Debezium)
         .then(|| as_debezium(schema))
         .flatten()
@@ -241,15 +260,12 @@ fn as_debezium(schema: &Schema) -> Option<String> {
         "tstzrange",
         "daterange",
     ];
-    let unknown = SourceColumn {
-        type_name: String::new(),
-        length: None,
-        scale: None,
-    };
+    let unknown = SourceColumn::default();
     let SourceColumn {
         type_name,
         length,
         scale,
+        ..
     } = schema.source.as_deref().unwrap_or(&unknown);
     let digits = scale
         .or(*length)

@@ -2,6 +2,7 @@
 
 mod event;
 mod mongodb;
+mod outbox;
 mod placeholder;
 
 use headrace_core::settings::ChangeProducer;
@@ -10,6 +11,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::event::{Event, field_of_source};
+pub use self::outbox::Outbox;
 use self::placeholder::Placeholder;
 use super::{ChangeFacts, Deletes, Operation, Truncates, added, route, validate_route};
 use crate::draft::{Draft, Edit, RecordPart};
