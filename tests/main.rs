@@ -1,6 +1,7 @@
 //! The binary against real Apache Kafka and PostgreSQL. `tests/run` installs what these tests need.
 
 mod bounds;
+mod capture;
 mod connect;
 mod dead_letters;
 mod definitions;

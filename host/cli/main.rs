@@ -83,7 +83,7 @@ enum Command {
         #[arg(default_value = "connectors", value_name = "PATH")]
         paths: Vec<PathBuf>,
     },
-    /// Show where a connector goes on, or move that
+    /// Show or reset a connector's offsets
     Offsets(commands::offsets::Options),
     /// Drop the replication slot and the publication of a PostgreSQL source, for good
     DropSlot {

@@ -2,6 +2,7 @@
 //!
 //! `SEED`, `FAULTS` and `RATE` in the environment choose another run.
 
+mod capture;
 mod connectors;
 mod trial;
 mod verdict;

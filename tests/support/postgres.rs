@@ -162,9 +162,7 @@ impl Postgres {
         // An open transaction keeps a vacuum from making room.
         self.connect("postgres")
             .sql("BEGIN; SELECT txid_current(); PREPARE TRANSACTION 'old'");
-        let mut server = self.process.lock().unwrap().take().unwrap();
-        server.signal(Signal::SIGINT);
-        server.wait();
+        self.shut_down();
         self.run("pg_resetwal", "data", &["-x", &next.to_string()])
             .succeed();
         let statuses = self.home.join("data/pg_xact");
@@ -179,11 +177,22 @@ impl Postgres {
     }
 
     pub fn connect(&self, database: &str) -> Connection {
+        self.try_connect(database).expect("the server is up")
+    }
+
+    pub fn try_connect(&self, database: &str) -> Option<Connection> {
         let (client, connection) = RUNTIME
             .block_on(tokio_postgres::connect(&self.url(database), NoTls))
-            .unwrap();
+            .ok()?;
         RUNTIME.spawn(connection);
-        Connection(client)
+        Some(Connection(client))
+    }
+
+    /// Stops in good order, which waits for each replication client to confirm all that it was sent.
+    pub fn shut_down(&self) {
+        let mut server = self.process.lock().unwrap().take().unwrap();
+        server.signal(Signal::SIGINT);
+        server.wait();
     }
 }
 

@@ -75,13 +75,9 @@ async fn fetch(mut url: Url) -> anyhow::Result<Vec<u8>> {
 }
 
 fn choose(mut all: Vec<Config>, name: Option<String>) -> Result<Config, String> {
-    let is_known = |config: &Config| {
-        config
-            .0
-            .get("connector.class")
-            .and_then(|class| Class::named(class))
-            .is_some()
-    };
+    let class = |config: &Config| Class::named(config.0.get("connector.class")?);
+    let is_known = |config: &Config| class(config).is_some();
+    let is_sink = |config: &Config| class(config).is_some_and(|class| !class.is_source());
     let names = Vec::from_iter(
         all.iter()
             .filter(|it| is_known(it))
@@ -90,6 +86,7 @@ fn choose(mut all: Vec<Config>, name: Option<String>) -> Result<Config, String> 
     .join(", ");
     match &name {
         Some(name) => all.retain(|config| config.name().is_none_or(|own| own == name)),
+        None if all.iter().any(is_sink) => all.retain(is_sink),
         None if all.len() > 1 => all.retain(is_known),
         None => {}
     }

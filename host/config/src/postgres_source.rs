@@ -79,6 +79,8 @@ impl Settings {
             SinkSettings::Postgres(sink) => sink.needs_all_fields(),
             _ => false,
         };
+        let deletes = matches!(&self.sink, SinkSettings::Postgres(sink) if sink.always_deletes());
+        source.is_for_a_copy = deletes && !needs_all_fields && source.events == Events::Rows;
         if needs_all_fields && source.events == Events::Rows {
             source.unchanged_values.get_or_insert(UnchangedValues::Read);
         }

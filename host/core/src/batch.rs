@@ -237,6 +237,13 @@ impl Batch {
         }
     }
 
+    /// See [`BatchCheckpoints::record_id`].
+    pub fn record_id(&self, origin: usize) -> Option<String> {
+        self.checkpoints
+            .as_ref()?
+            .record_id(self.records_before + origin)
+    }
+
     /// Notes that a source record is also stored as a dead letter. If the record passes, the letter
     /// gets a receipt.
     pub fn link_letter(&mut self, origin: usize, letter_id: String) {

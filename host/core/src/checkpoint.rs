@@ -60,4 +60,10 @@ pub trait BatchCheckpoints: Send + Sync {
     /// A position may also move with no record, as past a transaction marker. So an empty batch can
     /// have checkpoints too.
     fn after(&self, records: usize) -> Checkpoints;
+
+    /// For a source whose records may share an offset. It tells the record with this index from all
+    /// others of its topic, and is the same each time that the record is read.
+    fn record_id(&self, _index: usize) -> Option<String> {
+        None
+    }
 }

@@ -75,28 +75,36 @@ impl fmt::Display for Cause {
 pub struct DeadLetter<'a> {
     /// As it was read, before any transform.
     pub record: Record<'a>,
+    /// See [`crate::BatchCheckpoints::record_id`].
+    pub record_id: Option<String>,
     pub connector: &'a str,
     pub task: usize,
     pub stage: Stage,
     pub cause: Cause,
 }
 
-/// The schemas that a source gave a record. Its dead letter keeps them, since they cannot be read
-/// from its bytes, and its table may have changed by the time of a replay.
+/// What a source other than Kafka knows of a record beyond its bytes. Its dead letter keeps that.
 #[derive(Default, Deserialize, Serialize)]
-pub struct LetterSchemas {
-    pub key: Option<Arc<Schema>>,
-    pub value: Option<Arc<Schema>>,
+pub struct LetterSource {
+    /// See [`crate::BatchCheckpoints::record_id`].
+    pub record_id: Option<String>,
+    /// The record's table may have changed by the time of a replay.
+    pub key_schema: Option<Arc<Schema>>,
+    pub value_schema: Option<Arc<Schema>>,
 }
 
-impl LetterSchemas {
-    /// `None` if the record has no schema.
-    pub fn json_of(record: &Record) -> Option<String> {
-        let [key, value] = [record.key, record.value].map(|datum| datum?.schema.cloned());
-        if key.is_none() && value.is_none() {
-            return None;
-        }
-        serde_json::to_string(&Self { key, value }).ok()
+impl LetterSource {
+    /// `None` if there is nothing to keep.
+    pub fn json_of(letter: &DeadLetter) -> Option<String> {
+        let record_id = Some(letter.record_id.clone()?);
+        let [key_schema, value_schema] =
+            [letter.record.key, letter.record.value].map(|datum| datum?.schema.cloned());
+        serde_json::to_string(&Self {
+            record_id,
+            key_schema,
+            value_schema,
+        })
+        .ok()
     }
 
     pub fn parse(json: &str) -> Option<Self> {

@@ -33,7 +33,7 @@ pub use budget::{Budget, Reservation};
 pub use chain::{Chain, Condition, Step};
 pub use checkpoint::{BatchCheckpoints, Checkpoints, Position, Split};
 pub use dead_letter::{
-    BadRecords, Cause, DeadLetter, DeadLetterStore, LetterPreview, LetterSchemas, Stage,
+    BadRecords, Cause, DeadLetter, DeadLetterStore, LetterPreview, LetterSource, Stage,
 };
 pub use decode::{
     Decode, DecodeContext, Decoded, Decoder, Decoders, Undecoded, advice_on_invalid_json,

@@ -93,7 +93,7 @@ impl fmt::Display for Offset {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Partition {
     pub topic: Arc<str>,
     pub number: i32,

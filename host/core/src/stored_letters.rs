@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Append, Datum, Fault, Format, Headers, LetterSchemas, Offset, Partition, Record};
+use crate::{Append, Datum, Fault, Format, Headers, LetterSource, Offset, Partition, Record};
 
 /// Where one connector's dead letters and their receipts are.
 #[derive(Clone)]
@@ -30,19 +30,24 @@ pub struct StoredLetter {
     pub value: Option<Vec<u8>>,
     /// Packed.
     pub headers: Vec<u8>,
-    pub schemas: LetterSchemas,
+    pub source: LetterSource,
 }
 
 impl StoredLetter {
     pub fn record(&self) -> Record<'_> {
-        let LetterSchemas { key, value } = &self.schemas;
-        let [key, value] = [(&self.key, key), (&self.value, value)].map(|(bytes, schema)| {
-            Some(Datum {
-                format: Format::Bytes,
-                bytes: bytes.as_ref()?,
-                schema: schema.as_ref(),
-            })
-        });
+        let LetterSource {
+            key_schema,
+            value_schema,
+            ..
+        } = &self.source;
+        let [key, value] =
+            [(&self.key, key_schema), (&self.value, value_schema)].map(|(bytes, schema)| {
+                Some(Datum {
+                    format: Format::Bytes,
+                    bytes: bytes.as_ref()?,
+                    schema: schema.as_ref(),
+                })
+            });
         let (Partition { topic, number }, headers) = (&self.partition, Headers(&self.headers));
         Record {
             topic,

@@ -134,6 +134,7 @@ impl SourceKind {
             let record = records.sources.get(origin);
             letters.push(DeadLetter {
                 record,
+                record_id: records.record_id(origin),
                 connector: &pipeline.name,
                 task,
                 stage: *stage,

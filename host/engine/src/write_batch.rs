@@ -121,6 +121,17 @@ impl<'a> WriteBatch<'a> {
         checkpoints
     }
 
+    pub fn record_id(&self, origin: usize) -> Option<String> {
+        let mut index = self.first + origin;
+        for batch in self.batches {
+            match index.checked_sub(batch.records()) {
+                Some(later) => index = later,
+                None => return batch.record_id(index),
+            }
+        }
+        None
+    }
+
     /// The ids of the earlier dead letters of those source records that are not bad this time.
     pub fn resolved_letters(&self, bad: &BadByOrigin) -> Vec<String> {
         let own = self.first..self.first + self.sources.len();

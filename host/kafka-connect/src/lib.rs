@@ -104,13 +104,14 @@ fn define_sink(reader: &ConfigReader, dialect: Dialect, definition: &mut Section
 
     let sink = sink::JdbcSink::read(&top, dialect);
     let format = converters::format(reader, &sink);
-    let surroundings = transforms::Surroundings {
+    let context = transforms::TransformContext {
         unwrap: sink.unwrap(),
         has_debezium_times: dialect == Dialect::Debezium,
         has_schemas: format.has_schemas,
+        writes_schemas: false,
         keeps_nulls: format.keeps_nulls,
     };
-    let mut steps = transforms::steps(&top, &surroundings);
+    let mut steps = transforms::steps(&top, &context);
     steps.extend(sink.last_steps(&top, &steps));
     definition.set("format", format.section);
     definition.set_if(!steps.is_empty(), "transforms", steps);

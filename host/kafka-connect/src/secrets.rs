@@ -4,10 +4,12 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use crate::Config;
 use crate::references::REFERENCE;
+use crate::{Class, Config};
 
 pub(crate) const HIDDEN: &str = "[hidden]";
+
+const CLASS: &str = "connector.class";
 
 static SECRET: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(?i)passw|passphrase|pwd|secret|jaas|user\.info|token$|(keystore|private|api|access)[._]?key$")
@@ -19,7 +21,7 @@ static IN_A_URL: LazyLock<Regex> = LazyLock::new(|| {
 });
 /// The settings that decide where a secret is sent, and how safely.
 static DESTINATION: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"^(connection|database|driver)\.|\.url$|bootstrap|endpoint|sasl\.|ssl\.|security\.|converter$")
+    Regex::new(r"^(connection|driver)\.|^database\.(hostname|port|dbname|user|ssl)|\.url$|bootstrap|endpoint|sasl\.|ssl\.|security\.|converter$")
         .unwrap()
 });
 
@@ -66,6 +68,10 @@ impl Config {
             .chain(now.keys())
             .filter(|name| DESTINATION.is_match(name));
         let moved = names.find(|&name| before.get(name) != now.get(name));
+        // A sink's password would let a source read all that its user can.
+        let is_source = |config: &Self| Class::named(config.0.get(CLASS)?).map(Class::is_source);
+        let is_turned = is_source(&self) == Some(true) && is_source(earlier) != Some(true);
+        let moved = moved.map(String::as_str).or(is_turned.then_some(CLASS));
         for (name, value) in self
             .0
             .iter_mut()

@@ -27,22 +27,24 @@ const WITH_NULLS: [&str; 9] = [
 ];
 
 /// What the transforms must know of the rest of the connector.
-pub(crate) struct Surroundings {
+pub(crate) struct TransformContext {
     /// The settings of `unwrap_debezium` that Connect has no choice of.
     pub unwrap: Section,
     /// Whether Debezium's timestamps are read as times, and not as numbers.
     pub has_debezium_times: bool,
     pub has_schemas: bool,
+    /// Whether the schemas are written with the records.
+    pub writes_schemas: bool,
     /// Whether a null stays null where its schema has a default.
     pub keeps_nulls: bool,
 }
 
-pub(crate) fn steps(top: &PrefixedSettings, surroundings: &Surroundings) -> Vec<Section> {
-    let Surroundings {
+pub(crate) fn steps(top: &PrefixedSettings, context: &TransformContext) -> Vec<Section> {
+    let TransformContext {
         keeps_nulls,
         has_schemas,
         ..
-    } = *surroundings;
+    } = *context;
     let predicates = top.list("predicates");
     let steps_of = |alias: &String| {
         let own = top.under("transforms").under(alias);
@@ -57,7 +59,7 @@ pub(crate) fn steps(top: &PrefixedSettings, surroundings: &Surroundings) -> Vec<
         let name = simple_name(name, &PACKAGES).unwrap_or_default();
         let Some((ours, mut settings)) = with_part(&own, name)
             .filter(|_| matches!(part, "Key" | "Value"))
-            .or_else(|| plain(&own, name, surroundings))
+            .or_else(|| plain(&own, name, context))
             .or_else(|| (class == outbox::CLASS).then(|| ("route_outbox", outbox::settings(&own))))
             .or_else(|| of_confluent(&own, confluents?, part))
         else {
@@ -69,6 +71,12 @@ pub(crate) fn steps(top: &PrefixedSettings, surroundings: &Surroundings) -> Vec<
                 format!("Headrace has no transform like {class}; a `script` or a WASM plugin can take its place"),
             );
         };
+        if name == "SetSchemaMetadata" && context.writes_schemas {
+            own.error(
+                "type",
+                "is not translated for a source, whose schemas are named after their tables",
+            );
+        }
         settings.set_if(part == "Key", "part", "key");
         if WITH_NULLS.contains(&name) && own.flag(NULLS) != Some(false) && keeps_nulls {
             own.warn(
@@ -295,7 +303,7 @@ fn insert_fields(own: &PrefixedSettings) -> Section {
 fn plain(
     own: &PrefixedSettings,
     name: &str,
-    surroundings: &Surroundings,
+    context: &TransformContext,
 ) -> Option<(&'static str, Section)> {
     let text = |setting| {
         own.any_text(setting)
@@ -318,7 +326,7 @@ fn plain(
             "drop_headers",
             Section::of("names", needed_list(own, "headers")),
         ),
-        "ExtractNewRecordState" => ("unwrap_debezium", unwrap(own, surroundings.unwrap.clone())),
+        "ExtractNewRecordState" => ("unwrap_debezium", unwrap(own, context.unwrap.clone())),
         "Filter" if own.has("condition") => return None,
         "Filter" => ("drop", Section::default()),
         "InsertHeader" => (
@@ -346,7 +354,7 @@ fn plain(
             ("route_by_time", ours)
         }
         "TimezoneConverter" => {
-            if !surroundings.has_debezium_times {
+            if !context.has_debezium_times {
                 own.error("type", "is translated only for Debezium's sink, since the others leave its timestamps numbers");
             }
             own.unsupported(

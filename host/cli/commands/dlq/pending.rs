@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 
 use anyhow::Context;
 use clap::builder::PossibleValuesParser;
-use headrace_core::{LetterStream, Stage, StoredLetter};
+use headrace_core::{LetterStream, Partition, Stage, StoredLetter, json};
 
 use headrace_runtime::Stores;
 
@@ -79,6 +79,26 @@ struct Copies {
     chosen: Option<String>,
 }
 
+/// The same for the copies of one letter, and for no other letter.
+fn identity(letter: &StoredLetter, hasher: &RandomState) -> (Partition, Option<i64>, u64) {
+    let Some(record_id) = &letter.source.record_id else {
+        // A topic that is created again uses its offsets for other records.
+        let contents = hasher.hash_one((letter.timestamp, &letter.key, &letter.value));
+        return (letter.partition.clone(), Some(letter.offset.0), contents);
+    };
+    // A later snapshot may find other values in the row. Debezium's envelope has the time of reading.
+    let value = json::text(letter.value.as_deref().unwrap_or_default()).unwrap_or_default();
+    let row = match json::named(value, ["after", "source"]) {
+        Ok([after, source]) if source.starts_with('{') => after,
+        _ => value,
+    };
+    (
+        letter.partition.clone(),
+        None,
+        hasher.hash_one((record_id, row)),
+    )
+}
+
 /// Offers `choose` the first copy of each letter that passes the filter. Returns, by the id of each
 /// chosen copy, the ids of all copies of that letter.
 pub async fn find(
@@ -87,10 +107,6 @@ pub async fn find(
     mut choose: impl FnMut(&StoredLetter) -> std::io::Result<bool>,
 ) -> anyhow::Result<HashMap<String, Vec<String>>> {
     stores.require_source()?;
-    // Equal rows of one transaction have the same offset, and a table in the sink holds no copies.
-    let has_copies = stores.kafka.is_some()
-        || stores.dead_letter_store().is_some()
-        || stores.offset_store().is_none();
     let history = stores
         .letter_history()
         .context("the connector keeps no dead letters")?;
@@ -103,17 +119,7 @@ pub async fn find(
         if replayed.contains(&letter.id) {
             continue;
         }
-        // A topic that is created again uses its offsets for other records.
-        // A row gets its timestamp anew each time that a snapshot or a poll reads it.
-        let timestamp = letter.timestamp.filter(|_| stores.kafka.is_some());
-        let id = Some(&letter.id).filter(|_| !has_copies);
-        let contents = hasher.hash_one((timestamp, &letter.key, &letter.value, id));
-        let record = (
-            letter.partition.topic.clone(),
-            letter.partition.number,
-            letter.offset.0,
-            contents,
-        );
+        let record = identity(&letter, &hasher);
         let copies = by_record.entry(record).or_default();
         if !copies.was_offered && room > 0 && filter.admits(&letter) {
             copies.was_offered = true;

@@ -50,7 +50,7 @@ impl DeadLetterReader for ScriptedHistory {
             push_record(&self.0, &mut batch, id);
             let record = batch.sources().next().unwrap();
             let letter = StoredLetter {
-                schemas: Default::default(),
+                source: Default::default(),
                 id: id.to_string(),
                 stage: String::new(),
                 error: String::new(),

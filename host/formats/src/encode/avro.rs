@@ -7,9 +7,9 @@ use std::fmt::Write;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use headrace_core::json;
-use headrace_core::schema::{quote, quoted};
+use headrace_core::schema::{TypeName, quote, quoted};
 
-use super::connect_schema::{ConnectSchema, Kind};
+use super::connect_schema::{ConnectSchema, Kind, write_parameters, write_text};
 use super::payload::values_of;
 use crate::convert::{in_field, next_member};
 
@@ -72,7 +72,7 @@ impl SchemaWriter {
 
     fn write_type(&mut self, schema: &ConnectSchema, out: &mut String) -> Result<(), String> {
         let word = schema.kind.word();
-        let is_small = matches!(word, "int8" | "int16");
+
         let avro = match word {
             "int8" | "int16" | "int32" => "int",
             "int64" => "long",
@@ -104,14 +104,7 @@ impl SchemaWriter {
             }
             _ => {}
         }
-        if is_small {
-            _ = write!(out, r#","connect.type":"{word}""#);
-        }
-        schema.write_name("connect.", out);
-        if let Some(default) = default_of(schema) {
-            _ = write!(out, r#","connect.default":{default}"#);
-        }
-        write_logical_type(schema, out);
+        write_properties(schema, out);
         if out.len() == plain_end {
             out.truncate(start);
             quote(avro, out);
@@ -175,30 +168,55 @@ impl SchemaWriter {
     }
 }
 
-fn write_logical_type(schema: &ConnectSchema, out: &mut String) {
-    let Some(name) = &schema.name else { return };
+/// In the order of Confluent's converter, since a registry tells schemas apart by that too.
+fn write_properties(schema: &ConnectSchema, out: &mut String) {
+    let unnamed = TypeName::default();
+    let TypeName {
+        name,
+        version,
+        doc,
+        parameters,
+    } = schema.name.as_ref().unwrap_or(&unnamed);
     let parameter = |wanted: &str| {
-        name.parameters
+        parameters
             .iter()
             .find(|(name, _)| name == wanted)
             .map(|(_, value)| value.as_str())
     };
-    let logical = match name.name.strip_prefix("org.apache.kafka.connect.data.") {
-        Some("Date") => "date",
-        Some("Time") => "time-millis",
-        Some("Timestamp") => "timestamp-millis",
-        Some("Decimal") => {
-            let precision = parameter("connect.decimal.precision").unwrap_or(DEFAULT_PRECISION);
-            _ = write!(
-                out,
-                r#","precision":{precision},"scale":{}"#,
-                parameter("scale").unwrap_or("0")
-            );
-            "decimal"
-        }
-        _ => return,
+    let logical_type = match name.strip_prefix("org.apache.kafka.connect.data.") {
+        Some("Date") => Some("date"),
+        Some("Time") => Some("time-millis"),
+        Some("Timestamp") => Some("timestamp-millis"),
+        Some("Decimal") => Some("decimal"),
+        _ => None,
     };
-    _ = write!(out, r#","logicalType":"{logical}""#);
+    if logical_type == Some("decimal") {
+        let precision = parameter("connect.decimal.precision").unwrap_or(DEFAULT_PRECISION);
+        _ = write!(
+            out,
+            r#","scale":{},"precision":{precision}"#,
+            parameter("scale").unwrap_or("0")
+        );
+    }
+    write_text("connect.doc", doc.as_deref(), out);
+    if let Some(version) = version {
+        _ = write!(out, r#","connect.version":{version}"#);
+    }
+    write_parameters("connect.parameters", parameters, out);
+    if let Some(default) = default_of(schema) {
+        _ = write!(out, r#","connect.default":{default}"#);
+    }
+    write_text(
+        "connect.name",
+        schema.name.as_ref().map(|_| name.as_str()),
+        out,
+    );
+    write_text(
+        "connect.type",
+        Some(schema.kind.word()).filter(|word| matches!(*word, "int8" | "int16")),
+        out,
+    );
+    write_text("logicalType", logical_type, out);
 }
 
 fn long(number: i64, out: &mut Vec<u8>) {
@@ -236,6 +254,7 @@ pub(super) fn write(
     }
     let unfit = || format!("does not fit its type, which is {}", schema.kind.word());
     match &schema.kind {
+        Kind::Any => return Err(unfit()),
         Kind::Boolean => out.push((payload == "true").into()),
         Kind::Int(_) | Kind::Days | Kind::Time(_) | Kind::Timestamp(_) => {
             long(payload.parse().map_err(|_| unfit())?, out)
@@ -254,7 +273,7 @@ pub(super) fn write(
                 .map_err(|_| unfit())?
                 .to_le_bytes(),
         ),
-        Kind::String => bytes(json::string(payload)?.as_bytes(), out),
+        Kind::String | Kind::DecimalText => bytes(json::string(payload)?.as_bytes(), out),
         Kind::Bytes | Kind::Decimal { .. } => bytes(&bytes_in(payload)?, out),
         Kind::Array(items) => {
             let elements = Vec::from_iter(json::elements(payload)?);

@@ -18,11 +18,15 @@ pub(super) struct ConnectSchema {
 }
 
 pub(super) enum Kind {
+    /// Only a payload with no schema can have it. It is written as it is.
+    Any,
     Boolean,
     Int(u8),
     Float(u8),
     String,
     Bytes,
+    /// A decimal with no fixed scale, which Connect has no type for. It may be a number in a record.
+    DecimalText,
     /// These four are text in a record, and a count or bytes in a payload.
     Decimal {
         scale: i32,
@@ -39,6 +43,7 @@ impl Kind {
     /// Its word in Connect's JSON.
     pub fn word(&self) -> &'static str {
         match self {
+            Self::Any => "any",
             Self::Boolean => "boolean",
             Self::Int(..=8) => "int8",
             Self::Int(..=16) => "int16",
@@ -46,7 +51,7 @@ impl Kind {
             Self::Int(_) | Self::Time(_) | Self::Timestamp(_) => "int64",
             Self::Float(..=32) => "float",
             Self::Float(_) => "double",
-            Self::String => "string",
+            Self::String | Self::DecimalText => "string",
             Self::Bytes | Self::Decimal { .. } => "bytes",
             Self::Array(_) => "array",
             Self::Map(_) => "map",
@@ -56,7 +61,7 @@ impl Kind {
 }
 
 impl ConnectSchema {
-    /// Fails if some part has no known type.
+    /// Fails if some object has fields that the schema does not name.
     pub fn of(schema: &Schema, times: Times) -> Result<Self, String> {
         let connect = |name: &str| {
             Some(TypeName::new(format!(
@@ -67,7 +72,8 @@ impl ConnectSchema {
         let is_millis = |unit: Unit| unit == Unit::Milli || times == Times::Millis;
         let fine = |unit: Unit, what: &str| debezium(&format!("time.{unit:?}{what}"));
         let (kind, name) = match schema.kind {
-            Type::Any | Type::Partial(_) => return Err("has no known type".into()),
+            Type::Partial(_) => return Err("has fields of no known type".into()),
+            Type::Any => (Kind::Any, None),
             Type::Boolean => (Kind::Boolean, None),
             Type::Int { bits } => (Kind::Int(bits), None),
             Type::Float { bits } => (Kind::Float(bits), None),
@@ -104,12 +110,8 @@ impl ConnectSchema {
             Type::Json => (Kind::String, debezium("data.Json")),
             Type::Xml => (Kind::String, debezium("data.Xml")),
             Type::Ltree => (Kind::String, debezium("data.Ltree")),
-            Type::String
-            | Type::Decimal { .. }
-            | Type::VariableDecimal
-            | Type::Bits(_)
-            | Type::Point
-            | Type::Geometry => (Kind::String, None),
+            Type::Decimal { .. } | Type::VariableDecimal => (Kind::DecimalText, None),
+            Type::String | Type::Bits(_) | Type::Point | Type::Geometry => (Kind::String, None),
             Type::Array(ref items) => (Kind::Array(Box::new(Self::of(items, times)?)), None),
             Type::Map(ref values) => (Kind::Map(Box::new(Self::of(values, times)?)), None),
             Type::Struct(ref fields) => {
@@ -134,6 +136,14 @@ impl ConnectSchema {
             Some(default).filter(|default| default != "null")
         });
         Ok(own)
+    }
+
+    pub fn has_any(&self) -> bool {
+        match &self.kind {
+            Kind::Array(inner) | Kind::Map(inner) => inner.has_any(),
+            Kind::Struct(fields) => fields.iter().any(|(_, schema)| schema.has_any()),
+            kind => matches!(kind, Kind::Any),
+        }
     }
 
     /// As Connect's JSON converter writes it.
@@ -165,44 +175,41 @@ impl ConnectSchema {
             _ => {}
         }
         _ = write!(out, r#","optional":{}"#, self.is_optional);
-        self.write_name("", out);
-        if let Some(default) = &self.default {
-            _ = write!(out, r#","default":{default}"#);
-        }
-        if let Some(field) = field {
-            next_member(Some("field"), out);
-            quote(field, out);
-        }
-        out.push('}');
-    }
-
-    /// Adds the name and what goes with it to the object at the end of `out`.
-    pub fn write_name(&self, prefix: &str, out: &mut String) {
-        let Some(TypeName {
+        if let Some(TypeName {
             name,
             version,
             doc,
             parameters,
         }) = &self.name
-        else {
-            return;
-        };
-        next_member(Some(&format!("{prefix}name")), out);
-        quote(name, out);
-        if let Some(version) = version {
-            _ = write!(out, r#","{prefix}version":{version}"#);
+        {
+            write_text("name", Some(name), out);
+            version.inspect(|version| _ = write!(out, r#","version":{version}"#));
+            write_text("doc", doc.as_deref(), out);
+            write_parameters("parameters", parameters, out);
         }
-        if let Some(doc) = doc {
-            next_member(Some(&format!("{prefix}doc")), out);
-            quote(doc, out);
+        if let Some(default) = &self.default {
+            _ = write!(out, r#","default":{default}"#);
         }
-        if !parameters.is_empty() {
-            _ = write!(out, r#","{prefix}parameters":{{"#);
-            for (name, value) in parameters {
-                next_member(Some(name), out);
-                quote(value, out);
-            }
-            out.push('}');
+        write_text("field", field, out);
+        out.push('}');
+    }
+}
+
+/// Adds a member to the object at the end of `out`, if there is a text.
+pub(super) fn write_text(member: &str, text: Option<&str>, out: &mut String) {
+    if let Some(text) = text {
+        next_member(Some(member), out);
+        quote(text, out);
+    }
+}
+
+pub(super) fn write_parameters(member: &str, parameters: &[(String, String)], out: &mut String) {
+    if !parameters.is_empty() {
+        next_member(Some(member), out);
+        out.push('{');
+        for (name, value) in parameters {
+            write_text(name, Some(value), out);
         }
+        out.push('}');
     }
 }

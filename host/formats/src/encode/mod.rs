@@ -20,7 +20,7 @@ use headrace_core::{
     to_json,
 };
 
-use self::connect_schema::ConnectSchema;
+use self::connect_schema::{ConnectSchema, Kind};
 pub use self::settings::OutputFormat;
 use self::settings::{Encoding, Times};
 use crate::options::Nulls;
@@ -39,6 +39,7 @@ struct Encoder {
     value: Encoding,
     nulls: Nulls,
     times: Times,
+    registers_schemas: bool,
     topic_for: TopicFor,
     registry: Option<Arc<Registry>>,
     runtime: tokio::runtime::Handle,
@@ -168,7 +169,10 @@ impl<'a> PartWriter<'a> {
         }
         let at = match schema.map(|schema| self.write_payload(schema, json)) {
             Some(Ok(at)) => at,
-            _ => self.write_payload(&infer::complete(schema, json)?, json)?,
+            _ => self.write_payload(
+                &infer::complete(schema, &[json], self.encoding != Encoding::ConnectPayload)?,
+                json,
+            )?,
         };
         if self.encoding != Encoding::Avro {
             let (schema, payload) = (
@@ -219,7 +223,12 @@ impl<'a> PartWriter<'a> {
     }
 
     fn prepare(&mut self, schema: &Arc<Schema>) -> Result<usize, String> {
-        let connect = ConnectSchema::of(schema, self.encoder.times)?;
+        let mut connect = ConnectSchema::of(schema, self.encoder.times)?;
+        // A null would be a tombstone, and Avro's readers expect a record here, not a union.
+        connect.is_optional &= !matches!(connect.kind, Kind::Struct(_));
+        if self.encoding != Encoding::ConnectPayload && connect.has_any() {
+            return Err("has no known type".into());
+        }
         let text = match self.encoding {
             Encoding::Avro => avro::schema(&connect)?,
             _ => connect.to_json(),
@@ -260,7 +269,7 @@ impl Encoder {
             .expect("the settings demand one for Avro");
         let id = self
             .runtime
-            .block_on(registry.register(&key.0, schema))
+            .block_on(registry.register(&key.0, schema, self.registers_schemas))
             .map_err(settings::as_own)?;
         let mut registered = self.registered.lock().unwrap();
         if registered.len() >= MAX_REGISTERED {

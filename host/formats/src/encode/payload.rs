@@ -46,8 +46,8 @@ pub(super) fn write(
         {
             out.push_str(json);
         }
-        // A decimal with no fixed scale may be a number.
-        (Kind::String, b'-' | b'0'..=b'9') => quote(json, out),
+        (Kind::Any, _) | (Kind::DecimalText, b'"') => out.push_str(json),
+        (Kind::DecimalText, b'-' | b'0'..=b'9') => quote(json, out),
         (&Kind::Decimal { scale }, b'"' | b'-' | b'0'..=b'9') => {
             let written = from_text::unscaled(json.trim_matches('"'), scale, |bytes| {
                 to_json::bytes(bytes, out)

@@ -23,6 +23,8 @@ pub struct OutputFormat {
     /// `connect_json` without the schema.
     value: Encoding,
     registry: Option<RegistrySettings>,
+    /// With `false`, a schema that the registry lacks needs an operator. By default `true`.
+    register_schemas: Option<bool>,
     /// `default` replaces a null by its field's default, as Connect's converters do.
     nulls: Nulls,
     /// `millis` cuts times and timestamps to Connect's own types. `exact` uses Debezium's where those
@@ -111,6 +113,7 @@ impl OutputFormat {
             value: self.value,
             nulls: self.nulls,
             times: self.times,
+            registers_schemas: self.register_schemas != Some(false),
             topic_for,
             registry: self.registry(folder)?,
             runtime: tokio::runtime::Handle::current(),

@@ -142,6 +142,7 @@ impl Confluent {
         client: &Client,
         subject: &str,
         schema: &str,
+        may_add: bool,
     ) -> Result<u32, Fault> {
         #[derive(Deserialize)]
         struct Registered {
@@ -149,18 +150,17 @@ impl Confluent {
         }
         let subject = format!("{}{subject}", self.context.as_deref().unwrap_or_default());
         let body = serde_json::json!({"schema": schema});
-        for path in [
-            &["subjects", &subject][..],
-            &["subjects", &subject, "versions"],
-        ] {
-            if let Some(Registered { id }) = client.post(path, &body).await? {
-                return Ok(id);
-            }
+        let mut found = client.post(&["subjects", &subject], &body).await?;
+        if found.is_none() && may_add {
+            found = client
+                .post(&["subjects", &subject, "versions"], &body)
+                .await?;
         }
-        Err(Fault::setting(
-            "format.registry",
-            format!("the Schema Registry does not take the subject {subject}"),
-        ))
+        let why = || {
+            format!("the Schema Registry lacks this schema under the subject {subject}: {schema}")
+        };
+        let Registered { id } = found.ok_or_else(|| Fault::setting("format.registry", why()))?;
+        Ok(id)
     }
 
     async fn by_id(

@@ -108,10 +108,14 @@ impl Registry {
         }
     }
 
-    /// Returns the id of an Avro schema under this subject, where it is added if it is new.
-    pub async fn register(&self, subject: &str, schema: &str) -> Result<u32, Fault> {
+    /// Returns the id of an Avro schema under this subject. If it is new, it `may_add` it.
+    pub async fn register(&self, subject: &str, schema: &str, may_add: bool) -> Result<u32, Fault> {
         match &self.vendor {
-            Vendor::Confluent(confluent) => confluent.register(&self.client, subject, schema).await,
+            Vendor::Confluent(confluent) => {
+                confluent
+                    .register(&self.client, subject, schema, may_add)
+                    .await
+            }
             Vendor::Apicurio(_) => unreachable!("it is not made for writing"),
         }
     }

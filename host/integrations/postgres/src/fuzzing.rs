@@ -6,6 +6,7 @@ use crate::PostgresSettings;
 use crate::catalog::{Binary, Kind, Temporal};
 use crate::encode::TextEncoder;
 use crate::mapping::{EpochUnit, Origin};
+pub use crate::source::fuzzing::changes;
 use crate::value::Value;
 
 /// The input as JSON if it is that, and as a string.
@@ -104,6 +105,7 @@ mod tests {
             ("times", super::times as fn(&[u8])),
             ("numbers", super::numbers),
             ("paths", super::paths),
+            ("changes", super::changes),
         ] {
             let folder = format!(
                 "{}/../../../tests/fuzz/inputs/{target}",

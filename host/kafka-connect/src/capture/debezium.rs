@@ -136,7 +136,13 @@ pub(super) fn read(top: &PrefixedSettings) -> Capture {
 /// For settings whose names have a part that varies.
 fn explain_other(top: &PrefixedSettings, name: &str) {
     let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
-    if starts(&["column.mask.", "column.truncate."]) {
+    if name.ends_with(".whitelist") || name.ends_with(".blacklist") {
+        top.unsupported(
+            &[name],
+            &[],
+            "is from before Debezium 1.3; rename it to end in .include.list or .exclude.list",
+        );
+    } else if starts(&["column.mask.", "column.truncate."]) {
         top.unsupported(
             &[name],
             &[],

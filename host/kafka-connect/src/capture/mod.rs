@@ -6,7 +6,7 @@ mod producer;
 
 use crate::reader::ConfigReader;
 use crate::section::Section;
-use crate::transforms::{self, Surroundings};
+use crate::transforms::{self, TransformContext};
 use crate::{Class, converters, errors};
 
 /// What the connector's class decides.
@@ -33,14 +33,15 @@ pub(crate) fn define(reader: &ConfigReader, class: Class, definition: &mut Secti
 
     let (mut format, keeps_nulls) = converters::output_format(reader);
     format.set_if(has_millis, "times", "millis");
-    let surroundings = Surroundings {
+    let context = TransformContext {
         // A topic's readers get the placeholder of an unchanged value, as they did.
         unwrap: Section::from_iter([("truncates", "drop"), ("placeholder", "")]),
         has_debezium_times: false,
         has_schemas: true,
+        writes_schemas: true,
         keeps_nulls,
     };
-    steps.extend(transforms::steps(&top, &surroundings));
+    steps.extend(transforms::steps(&top, &context));
     definition.set_if(!steps.is_empty(), "transforms", steps);
 
     let mut sink = producer::kafka(reader);

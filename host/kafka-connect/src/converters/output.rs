@@ -19,6 +19,7 @@ const BY_TOPIC: &str = "io.confluent.kafka.serializers.subject.TopicNameStrategy
 struct Converter {
     encoding: &'static str,
     registry: Option<Section>,
+    registers: bool,
     keeps_nulls: bool,
 }
 
@@ -36,6 +37,11 @@ pub(crate) fn output_format(reader: &ConfigReader) -> (Section, bool) {
     }
     let mut section = Section::from_iter([("key", key.encoding), ("value", value.encoding)]);
     section.set_some("registry", value.registry.or(key.registry));
+    section.set_if(
+        !key.registers || !value.registers,
+        "register_schemas",
+        false,
+    );
     section.set_if(!value.keeps_nulls, "nulls", "default");
     (section, value.keeps_nulls)
 }
@@ -44,6 +50,7 @@ fn converter(reader: &ConfigReader, setting: &str) -> Converter {
     let plain = |encoding| Converter {
         encoding,
         registry: None,
+        registers: true,
         keeps_nulls: true,
     };
     let Some((class, owner)) = named(reader, setting) else {
@@ -65,7 +72,10 @@ fn converter(reader: &ConfigReader, setting: &str) -> Converter {
             }
         }
         "Avro" => avro(&own),
-        "String" => plain("string"),
+        "String" => {
+            owner.warn(setting, "a struct is written as JSON, where Connect writes Struct{...}; a string is written as Connect does");
+            plain("string")
+        }
         _ => owner
             .refuse(setting, format!("Headrace cannot write what {class} writes; it has Connect's JSON, strings and Confluent's Avro"))
             .unwrap_or(plain("plain")),
@@ -73,6 +83,7 @@ fn converter(reader: &ConfigReader, setting: &str) -> Converter {
 }
 
 fn avro(own: &PrefixedSettings) -> Converter {
+    own.warn("schema.registry.url", "a schema that differs in any way from Connect's gets a new id, and then a key may go to another partition; try it on a new topic first");
     for (name, harmless) in FIXED_FOR_AVRO {
         own.unsupported(
             &[name],
@@ -80,9 +91,10 @@ fn avro(own: &PrefixedSettings) -> Converter {
             "Headrace writes each record's own schema, under the subject TOPIC-key or TOPIC-value",
         );
     }
-    own.warn_no_effect("auto.register.schemas normalize.schemas schemas.cache.config max.schemas.per.subject schemas.enable scrub.invalid.names");
+    own.warn_no_effect("normalize.schemas schemas.cache.config max.schemas.per.subject schemas.enable scrub.invalid.names");
     Converter {
         encoding: "avro",
+        registers: own.flag("auto.register.schemas") != Some(false),
         registry: Some(registry::of_confluent(own)),
         keeps_nulls: own.flag("ignore.default.for.nullables") == Some(true),
     }

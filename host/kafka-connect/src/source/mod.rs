@@ -14,7 +14,7 @@ const BROKERS: &str = "bootstrap.servers";
 const ALIKE: &str = "check.crcs client.rack connections.max.idle.ms fetch.max.bytes fetch.min.bytes group.instance.id \
     group.protocol group.remote.assignor heartbeat.interval.ms max.partition.fetch.bytes max.poll.interval.ms \
     metadata.max.age.ms reconnect.backoff.max.ms reconnect.backoff.ms retry.backoff.ms session.timeout.ms";
-/// Java's names and librdkafka's.
+/// These two have Java's names and librdkafka's.
 const FETCH_WAIT: (&str, &str) = ("fetch.max.wait.ms", "fetch.wait.max.ms");
 pub(crate) const TLS_PROPERTIES: [(&str, &str); 4] = [
     ("ssl.key.password", "ssl.key.password"),

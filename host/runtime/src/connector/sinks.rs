@@ -5,6 +5,7 @@ use std::sync::Arc;
 use headrace_core::{Fault, Sink, Throttle};
 use headrace_file::FileSink;
 use headrace_http::HttpSink;
+use headrace_kafka::{KafkaSink, SinkSource};
 use headrace_wasm::{PluginSink, PluginTelemetry, WasmSinkSettings};
 
 use super::Stores;
@@ -15,16 +16,27 @@ pub(super) async fn build(
     definition: &Definition,
     stores: &Stores,
 ) -> Result<Arc<dyn Sink>, Fault> {
-    let Definition { settings, file, .. } = definition;
+    let Definition {
+        name,
+        settings,
+        file,
+    } = definition;
     Ok(match &settings.sink {
         SinkSettings::Postgres(_) => stores
             .postgres
             .clone()
             .expect("the stores come from the same definition"),
-        SinkSettings::Kafka(_) => stores
-            .kafka_sink
-            .clone()
-            .expect("the stores come from the same definition"),
+        SinkSettings::Kafka(kafka) => match stores.kafka_sink.clone() {
+            Some(sink) => sink,
+            None => {
+                let source = stores
+                    .kafka
+                    .clone()
+                    .map_or(SinkSource::Posted, SinkSource::Kafka);
+                let may_be_routed = !settings.transforms.is_empty();
+                Arc::new(KafkaSink::new(name, kafka.clone(), source, may_be_routed)?)
+            }
+        },
         SinkSettings::Http(http) => Arc::new(HttpSink::new(http, file.folder())?),
         SinkSettings::File(path) => Arc::new(FileSink::new(path, file.folder())?),
         SinkSettings::Wasm(wasm) => Arc::new(plugin(definition, wasm).await?),

@@ -16,8 +16,9 @@ pub struct Stores {
     /// At most one of these two sources is present.
     pub kafka: Option<Arc<KafkaSource>>,
     pub postgres_source: Option<Arc<PostgresSource>>,
-    /// And at most one of these two sinks.
+    /// The sink, if it is PostgreSQL.
     pub postgres: Option<Arc<PostgresSink>>,
+    /// The sink, if it is Kafka and the source is PostgreSQL.
     pub kafka_sink: Option<Arc<KafkaSink>>,
     /// Present if bad records go to a topic, or would if they were kept.
     pub dead_letter_topic: Option<Arc<DeadLetterTopic>>,
@@ -70,17 +71,13 @@ impl Stores {
                 offset_store = sink.offset_store();
                 postgres = Some(Arc::new(sink));
             }
-            SinkSettings::Kafka(sink) => {
-                let source = match (kafka.clone(), checkpoint_key) {
-                    (Some(kafka), _) => SinkSource::Kafka(kafka),
-                    (None, Some(key)) => SinkSource::WithCheckpoints(key),
-                    (None, None) => SinkSource::Posted,
-                };
+            SinkSettings::Kafka(sink) if settings.source.postgres().is_some() => {
+                let source = SinkSource::WithCheckpoints(checkpoint_key.unwrap_or_default());
                 let sink = KafkaSink::new(name, sink.clone(), source, may_be_routed)?;
                 offset_store = sink.offset_store();
                 kafka_sink = Some(Arc::new(sink));
             }
-            SinkSettings::Http(_) | SinkSettings::File(_) | SinkSettings::Wasm(_) => {}
+            _ => {}
         }
         let postgres_source = settings
             .postgres_source()

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use headrace_core::{Fault, Offsets, Partition};
+use headrace_core::{Fault, Offset, Offsets, Partition};
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier};
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
@@ -138,6 +138,33 @@ impl Cluster {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Returns the number of partitions of a new topic. The brokers hear of it one by one.
+    pub(crate) async fn await_topic(&self, topic: &str) -> Result<usize, Fault> {
+        for _ in 0..100 {
+            match self.partition_count(topic).await? {
+                0 => tokio::time::sleep(TIMEOUT / 100).await,
+                count => return Ok(count),
+            }
+        }
+        Err(Fault::transient(format!(
+            "the new topic {topic} is not yet in Kafka's metadata"
+        )))
+    }
+
+    /// Where a partition ends, open transactions included.
+    pub(crate) async fn high_watermark(&self, partition: &Partition) -> Result<Offset, Fault> {
+        let client = Arc::new(
+            self.reader(&[("isolation.level", "read_uncommitted")])
+                .await?,
+        );
+        let Partition { topic, number } = partition.clone();
+        let request = move |client: &Client| client.fetch_watermarks(&topic, number, TIMEOUT);
+        let (_, high) = self
+            .request_through(client, "read the bounds of a partition", request)
+            .await?;
+        Ok(Offset(high))
     }
 
     pub async fn partition_count(&self, topic: &str) -> Result<usize, Fault> {

@@ -6,7 +6,7 @@ mod receipts;
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
 use headrace_core::{
-    DeadLetter, DeadLetterStore, Fault, LetterSchemas, ReceiptStore, Stage, waiting_for,
+    DeadLetter, DeadLetterStore, Fault, LetterSource, ReceiptStore, Stage, waiting_for,
 };
 use rdkafka::admin::{NewTopic, TopicReplication};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
@@ -19,8 +19,8 @@ use crate::{Cluster, Subscription, TopicName};
 
 const SETTING: &str = "errors.dead_letter.topic";
 const PREFIX: &str = "__connect.errors.";
-/// The header, after the prefix, with the [`LetterSchemas`] of a record that has any.
-const SCHEMAS: &str = "headrace.schemas";
+/// The header, after the prefix, with the [`LetterSource`] of a letter that has one.
+const SOURCE: &str = "headrace.source";
 pub(crate) const EXCEPTION_CLASS: &str = "headrace.BadRecord";
 const BROKER_DEFAULT_MESSAGE_BYTES: i64 = 1_048_588;
 /// For a source other than Kafka, whose records may be bad just because they are large.
@@ -217,10 +217,10 @@ fn error_headers(letter: &DeadLetter) -> Vec<(String, String)> {
         ("exception.class.name", EXCEPTION_CLASS),
         ("exception.message", &letter.cause.in_full()),
     ];
-    let schemas = LetterSchemas::json_of(record);
+    let source = LetterSource::json_of(letter);
     errors
         .into_iter()
-        .chain(schemas.as_deref().map(|json| (SCHEMAS, json)))
+        .chain(source.as_deref().map(|json| (SOURCE, json)))
         .map(|(name, value)| (format!("{PREFIX}{name}"), value.into()))
         .collect()
 }
@@ -272,6 +272,7 @@ mod tests {
             };
             DeadLetter {
                 record,
+                record_id: None,
                 connector: "test",
                 task: 0,
                 stage: Stage::Value,

@@ -2,11 +2,11 @@
 
 use async_trait::async_trait;
 use headrace_core::{
-    Batch, DeadLetterReader, Fault, LetterSchemas, Offset, Partition, Record, StoredLetter,
+    Batch, DeadLetterReader, Fault, LetterSource, Offset, Partition, Record, StoredLetter,
 };
 use tokio::sync::mpsc;
 
-use super::{DeadLetterTopic, PREFIX, SCHEMAS};
+use super::{DeadLetterTopic, PREFIX, SOURCE};
 
 /// Why the reading ends early.
 enum End {
@@ -59,9 +59,9 @@ fn letter(record: Record, topic_id: &str) -> Option<(StoredLetter, String)> {
         key: record.key.map(|key| key.bytes.into()),
         value: record.value.map(|value| value.bytes.into()),
         headers,
-        schemas: match text(SCHEMAS) {
-            Some(json) => LetterSchemas::parse(&json)?,
-            None => LetterSchemas::default(),
+        source: match text(SOURCE) {
+            Some(json) => LetterSource::parse(&json)?,
+            None => LetterSource::default(),
         },
     };
     Some((letter, text("connector.name")?))

@@ -95,7 +95,11 @@ impl KafkaSink {
             SinkSource::WithCheckpoints(key) => (None, Some(key)),
             SinkSource::Posted => (None, None),
         };
-        let connection = settings.connection(source.as_ref().map(|source| &source.settings));
+        let mut connection = settings.connection(source.as_ref().map(|source| &source.settings));
+        if checkpoint_key.is_some() {
+            // The position in an aborted transaction must not be read.
+            connection.set_property("isolation.level", "read_committed".into());
+        }
         let cluster = Cluster::new(connector, &connection).map_err(as_sink_fault)?;
         let producers = Arc::new(Producers::new(cluster.clone()));
         let mut offsets = None;
@@ -156,16 +160,10 @@ impl KafkaSink {
         };
         settings.create(&self.cluster, name, false).await?;
         tracing::info!(connector = %self.connector, "created the topic {name}");
-        // The brokers hear of it one by one.
-        for _ in 0..100 {
-            match self.partition_count(name).await? {
-                0 => tokio::time::sleep(Duration::from_millis(100)).await,
-                count => return Ok(count),
-            }
-        }
-        Err(Fault::transient(format!(
-            "the new topic {name} is not yet in Kafka's metadata"
-        )))
+        self.cluster
+            .await_topic(name.as_str())
+            .await
+            .map_err(as_sink_fault)
     }
 
     /// As `open`, but it creates nothing.

@@ -6,6 +6,7 @@
 //! is used only if that is still the same.
 
 use std::sync::{Arc, Mutex, mpsc};
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use headrace_core::{
@@ -25,6 +26,9 @@ const FORMAT_VERSION: u32 = 1;
 const SETTING: &str = "sink.kafka.offsets_topic";
 /// Only a full segment is compacted.
 const SEGMENT_BYTES: &str = "16777216";
+
+/// Longer than a transaction of ours lasts when its host has died.
+const OPEN_TRANSACTION_TIMEOUT: Duration = Duration::from_secs(45);
 
 /// A record's value. Its key is the connector's, and the last one counts.
 #[derive(Deserialize, Serialize)]
@@ -85,10 +89,15 @@ impl OffsetTopic {
             let topic = NewTopic::new(self.name(), 1, TopicReplication::Fixed(-1))
                 .set("cleanup.policy", "compact")
                 .set("segment.bytes", SEGMENT_BYTES);
-            return cluster
-                .create(&topic, only_validate)
-                .await
-                .map_err(|fault| fault.at(SETTING));
+            let created = cluster.create(&topic, only_validate).await;
+            created.map_err(|fault| fault.at(SETTING))?;
+            if !only_validate {
+                cluster
+                    .await_topic(self.name())
+                    .await
+                    .map_err(as_sink_fault)?;
+            }
+            return Ok(());
         }
         let config = cluster
             .configs(&[self.name()])
@@ -111,11 +120,36 @@ impl OffsetTopic {
         }
     }
 
+    /// As [`Self::last`], for a caller whose new producer has ended the connector's open transaction.
+    /// That of another connector in the same topic would hide the records after it.
+    async fn last_for_certain(&self) -> Result<Option<Owned>, Fault> {
+        let cluster = &self.producers.cluster;
+        let partition = Partition::new(self.name(), 0);
+        let written = cluster
+            .high_watermark(&partition)
+            .await
+            .map_err(as_sink_fault)?;
+        let deadline = Instant::now() + OPEN_TRANSACTION_TIMEOUT;
+        while cluster
+            .ends(std::slice::from_ref(&partition))
+            .await
+            .map_err(as_sink_fault)?[&partition]
+            < written
+        {
+            if deadline < Instant::now() {
+                return Err(Fault::transient(format!(
+                    "another program has a transaction open in {}",
+                    self.name
+                ))
+                .at(SETTING));
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        self.last().await
+    }
+
     /// The connector's last committed record. The topic is read backwards, in ever longer parts.
     async fn last(&self) -> Result<Option<Owned>, Fault> {
-        if !self.exists().await? {
-            return Ok(None);
-        }
         let cluster = &self.producers.cluster;
         let partition = Partition::new(self.name(), 0);
         let only = std::slice::from_ref(&partition);
@@ -195,7 +229,7 @@ impl OffsetTopic {
             return Err(fenced());
         }
         let producer = self.new_producer().await?;
-        if self.last().await? != Some(committed) {
+        if self.last_for_certain().await? != Some(committed) {
             return Err(fenced());
         }
         Ok(producer)
@@ -288,7 +322,7 @@ impl OffsetTopic {
         self.ensure(false).await?;
         let producer = self.new_producer().await?;
         let mut checkpoints = self
-            .last()
+            .last_for_certain()
             .await?
             .map(|last| last.checkpoints)
             .unwrap_or_default();
@@ -307,12 +341,13 @@ impl OffsetTopic {
 
 #[async_trait]
 impl OffsetStore for OffsetTopic {
-    /// Kafka does not go back in time, so an owner need not ask it.
+    /// An owner does not ask Kafka, which shows a commit only a moment after it has confirmed it.
     async fn read(&self) -> Result<Checkpoints, Fault> {
         let committed = self.committed.lock().unwrap().clone();
         let last = match committed {
             Some(committed) => Some(committed),
-            None => self.last().await?,
+            None if self.exists().await? => self.last().await?,
+            None => None,
         };
         Ok(last.map(|last| last.checkpoints).unwrap_or_default())
     }

@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use headrace_core::{DeadLetter, Fault, Header, LetterSchemas, Offset, Partition, StoredLetter};
+use headrace_core::{DeadLetter, Fault, Header, LetterSource, Offset, Partition, StoredLetter};
 use serde::Deserialize;
 use serde_json::json;
 use tokio_postgres::Row;
@@ -71,10 +71,10 @@ impl DeadLetterTable {
                 letter.record.value.map(|value| value.bytes)
             }),
             column(letters, Type::TEXT_ARRAY, |letter| {
-                let schemas = LetterSchemas::json_of(&letter.record)
-                    .map(|json| json!({"name": "headrace.schemas", "schemas": json}));
+                let source = LetterSource::json_of(letter)
+                    .map(|json| json!({"name": "headrace.source", "source": json}));
                 let headers = letter.record.headers.iter().map(header);
-                serde_json::Value::from_iter(headers.chain(schemas)).to_string()
+                serde_json::Value::from_iter(headers.chain(source)).to_string()
             }),
         ];
         let sql = format!(
@@ -120,7 +120,7 @@ struct StoredHeader {
     value: Option<String>,
     value_base64: Option<String>,
     /// An entry that has this is not one of the record's headers.
-    schemas: Option<String>,
+    source: Option<String>,
 }
 
 fn letter(row: &Row, number: &mut i64) -> Result<StoredLetter, Fault> {
@@ -135,7 +135,7 @@ fn letter(row: &Row, number: &mut i64) -> Result<StoredLetter, Fault> {
             key: row.try_get(8)?,
             value: row.try_get(9)?,
             headers: Vec::new(),
-            schemas: LetterSchemas::default(),
+            source: LetterSource::default(),
         };
         Ok::<(i64, _, &str, i16), Failure>((
             row.try_get(0)?,
@@ -160,11 +160,11 @@ fn letter(row: &Row, number: &mut i64) -> Result<StoredLetter, Fault> {
         name,
         value,
         value_base64,
-        schemas,
+        source,
     } in serde_json::from_str::<Vec<_>>(headers).map_err(|_| garbled())?
     {
-        if let Some(json) = schemas {
-            letter.schemas = LetterSchemas::parse(&json).ok_or_else(garbled)?;
+        if let Some(json) = source {
+            letter.source = LetterSource::parse(&json).ok_or_else(garbled)?;
             continue;
         }
         let decoded = value_base64

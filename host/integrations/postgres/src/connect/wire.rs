@@ -34,6 +34,7 @@ impl Frame {
     pub const COPY_DATA: u8 = b'd';
     pub const COPY_DONE: u8 = b'c';
     pub const DATA_ROW: u8 = b'D';
+    pub const NOTICE: u8 = b'N';
     pub const READY: u8 = b'Z';
     const ERROR: u8 = b'E';
 
@@ -60,7 +61,7 @@ pub(crate) enum WireError {
 }
 
 impl WireError {
-    fn of_server(body: &[u8]) -> Self {
+    pub fn of_server(body: &[u8]) -> Self {
         let field = |tag: u8| {
             let mut fields = body.split(|&byte| byte == 0);
             let found = fields.find_map(|field| field.strip_prefix(&[tag]));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use headrace_core::{Batch, Checkpoints, Fault, Interruption, PollRequest};
+use headrace_core::{Batch, Checkpoints, Fault, FaultKind, Interruption, PollRequest};
 use tokio::time::Instant;
 
 use super::capture::{Capture, CaptureOptions, PendingTable};
@@ -72,7 +72,7 @@ impl CaptureStart {
         tables
             .map(|table| PendingTable {
                 oid: table.oid,
-                membership: self.setup.membership(table).unwrap_or_default(),
+                publication_entry: self.setup.publication_entry(table).unwrap_or_default(),
                 estimated_rows: table.estimated_rows,
             })
             .collect()
@@ -119,6 +119,7 @@ impl CaptureStart {
             split: source.split(),
             is_exactly_once,
             adds_tombstones: settings.events == Events::Debezium && settings.tombstones,
+            is_for_a_copy: settings.is_for_a_copy,
             drops_truncations: settings.truncates == Some(Truncates::Drop),
             end: source.backlog_end.get().copied().unwrap_or(Lsn::MAX),
         };
@@ -153,6 +154,37 @@ pub(super) struct CaptureReader {
     next_search: Instant,
 }
 
+impl CaptureReader {
+    /// A table that is locked must not hold up the changes of the others, so the search then waits
+    /// for its next turn.
+    async fn search_catalog(&mut self) -> Result<(), Interruption> {
+        let Replication {
+            source,
+            setup,
+            session,
+            ..
+        } = &mut self.capture.database;
+        session
+            .run("BEGIN; SET LOCAL lock_timeout = '100ms'")
+            .await
+            .map_err(Fault::from)?;
+        let found = Setup::load(source, session).await;
+        session.run("ROLLBACK").await.map_err(Fault::from)?;
+        let now = match found {
+            Err(fault) if fault.kind == FaultKind::Transient => return Ok(()),
+            found => found?,
+        };
+        now.warn_of_partitions(setup, &source.connector);
+        if now.fingerprint() != setup.fingerprint() {
+            tracing::info!(connector = %source.connector, "the tables or their publication have changed; starting again");
+            return Err(Interruption::Reassign);
+        }
+        source.report(&now.findings).ok();
+        *setup = now;
+        Ok(())
+    }
+}
+
 fn lsn_in(checkpoints: &Checkpoints) -> Lsn {
     let position = checkpoints.values().next();
     position.map_or(Lsn::NONE, |position| Lsn(position.sequence as u64))
@@ -166,19 +198,10 @@ impl Reader for CaptureReader {
         deadline: Instant,
     ) -> Result<Option<Batch>, Interruption> {
         if self.next_search <= Instant::now() {
-            let Replication {
-                source,
-                setup,
-                session,
-                ..
-            } = &mut self.capture.database;
-            if Setup::load(source, session).await?.fingerprint() != setup.fingerprint() {
-                tracing::info!(connector = %source.connector, "the tables or their publication have changed; starting again");
-                return Err(Interruption::Reassign);
-            }
+            self.search_catalog().await?;
             self.next_search = Instant::now() + CATALOG_EVERY;
         }
-        self.capture.poll(request, deadline).await
+        Ok(self.capture.poll(request, deadline).await?)
     }
 
     fn has_ended(&self) -> bool {

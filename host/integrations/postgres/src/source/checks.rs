@@ -106,7 +106,7 @@ impl PostgresSource {
             return Ok(());
         }
         let why = format!(
-            "the sink writes to {} in {}, which the source reads, so rows would go round for ever; give the sink another database, schema or table",
+            "the sink writes to {} in {}, which the source reads, so rows would loop for ever; give the sink another database, schema or table",
             table.sql, server.database
         );
         Err(Fault::setting("sink.postgres.table", why))

@@ -13,6 +13,8 @@ use crate::name::{joined, list, literal};
 pub(super) struct Cursor {
     pub columns: Vec<String>,
     pub hashed: Vec<String>,
+    /// For each of all those columns, what decides how it sorts.
+    pub sortings: Vec<String>,
     /// What the last row that was read has for each term of the order. It may lack the later terms.
     pub after: Vec<String>,
     /// With a hash, how many rows with just those values were read.
@@ -39,21 +41,36 @@ impl Cursor {
         self.columns.iter().chain(&self.hashed)
     }
 
+    /// Tells the last row that was read from the other rows of all tables.
+    pub fn last_row_id(&self, table: u32) -> String {
+        format!("{table} {:?} {}", self.after, self.repeats)
+    }
+
+    pub fn sortings_in(&self, columns: &[Column]) -> Vec<String> {
+        let found = self
+            .inputs()
+            .filter_map(|name| columns.iter().find(|column| column.name == *name));
+        found.map(Column::sorting).collect()
+    }
+
+    /// Fails if the table's columns would no longer give the order that it was read in.
     pub fn order(&self, table: &str, columns: &[Column]) -> Result<Order, Fault> {
+        if self.sortings_in(columns) != self.sortings {
+            return Err(Fault::operator(format!(
+                "{table} was being read in the order of ({}), and one of those columns has been dropped or has another type or collation; \
+                 to read it again from its start, run `headrace offsets FILE --reset earliest --topic TOPIC`",
+                list(self.inputs())
+            )));
+        }
         let term = |name: &String| {
-            let column = columns.iter().find(|column| column.name == *name).ok_or_else(|| {
-                Fault::operator(format!(
-                    "{table} was being read in the order of its column {name}, which is gone; to read it again \
-                     from its start, run `headrace offsets --reset earliest --topic TOPIC`"
-                ))
-            })?;
+            let column = columns.iter().find(|column| column.name == *name)?;
             // A domain over an enum has no operators of its own.
             let type_sql = column.data_type.sql.clone();
             let sql = format!("{}::{type_sql}", escape_identifier(name));
-            Ok::<_, Fault>(Term { sql, type_sql })
+            Some(Term { sql, type_sql })
         };
-        let mut terms: Vec<Term> = self.columns.iter().map(term).collect::<Result<_, _>>()?;
-        let hashed: Vec<Term> = self.hashed.iter().map(term).collect::<Result<_, _>>()?;
+        let mut terms = Vec::from_iter(self.columns.iter().filter_map(term));
+        let hashed = Vec::from_iter(self.hashed.iter().filter_map(term));
         let has_hash = !hashed.is_empty();
         if has_hash {
             let row = list(hashed.iter().map(|term| &term.sql));

@@ -50,6 +50,14 @@ impl EnvelopeTimes {
     }
 }
 
+/// As Debezium makes a name that Kafka allows. Its schemas are named so too.
+pub(super) fn valid_topic(name: &str) -> String {
+    name.replace(
+        |letter: char| !letter.is_ascii_alphanumeric() && !".-".contains(letter),
+        "_",
+    )
+}
+
 impl Envelope {
     pub fn new(name: TableName, settings: &SourceSettings) -> Self {
         let TableName {
@@ -60,7 +68,7 @@ impl Envelope {
         } = name;
         let server = settings.debezium.name.as_deref().unwrap_or(connector);
         Self {
-            schema_prefix: format!("{server}.{schema}.{table}"),
+            schema_prefix: valid_topic(&format!("{server}.{schema}.{table}")),
             up_to_time: format!(
                 r#","source":{{"version":"{VERSION}","connector":"postgresql","name":{},"ts_ms":"#,
                 quoted(server)

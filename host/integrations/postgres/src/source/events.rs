@@ -203,12 +203,13 @@ impl EventBatch {
         envelope.write_end(operation, marker, lsn, times, out);
     }
 
-    /// `end` is the position after all its records, and `within` gives that after some of them.
+    /// `end` is the position after all its records, and `within` gives that after some of them,
+    /// with the id of the last of those.
     pub fn finish(
         mut self,
         split: &Split,
         end: Position,
-        within: impl Fn(usize) -> Position + Send + Sync + 'static,
+        within: impl Fn(usize) -> (Position, String) + Send + Sync + 'static,
     ) -> Batch {
         let records = self.batch.records();
         self.batch.set_checkpoints(Arc::new(SplitCheckpoints {
@@ -233,13 +234,19 @@ struct SplitCheckpoints<Within> {
     within: Within,
 }
 
-impl<Within: Fn(usize) -> Position + Send + Sync> BatchCheckpoints for SplitCheckpoints<Within> {
+impl<Within: Fn(usize) -> (Position, String) + Send + Sync> BatchCheckpoints
+    for SplitCheckpoints<Within>
+{
     fn after(&self, records: usize) -> Checkpoints {
         let position = match records {
             _ if records == self.records => self.end.clone(),
             0 => return Checkpoints::new(),
-            _ => (self.within)(records),
+            _ => (self.within)(records).0,
         };
         Checkpoints::from([(self.split.clone(), position)])
+    }
+
+    fn record_id(&self, index: usize) -> Option<String> {
+        Some((self.within)(index + 1).1)
     }
 }

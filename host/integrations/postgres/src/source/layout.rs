@@ -79,7 +79,11 @@ impl Field {
                 column: index,
                 label,
                 encoding: Encoding::Row(data_type.clone()),
-                schema: Arc::new(rows::schema(data_type)),
+                // A stream may leave out a large value, or be from before a column became NOT NULL.
+                schema: Arc::new(Schema {
+                    is_optional: !(settings.polls() && column.is_required),
+                    ..rows::schema(data_type)
+                }),
                 unknown: None,
                 unchanged: None,
             });
@@ -143,21 +147,28 @@ impl Layout {
             Some(envelope) => envelope.schema_prefix.clone(),
             None => format!("{schema}.{table}"),
         };
-        let structure = |fields: &[Field], suffix: &str| {
+        // Confluent's JDBC source names a row after its table, and a registry holds us to that.
+        let row_name = if settings.polls() && envelope.is_none() {
+            table.into()
+        } else {
+            format!("{prefix}.Value")
+        };
+        let structure = |fields: &[Field], name: String| {
             let fields = fields.iter().map(|field| SchemaField {
                 name: columns[field.column].name.clone(),
                 schema: field.schema.clone(),
             });
             Schema::required(Type::Struct(Arc::new(fields.collect()))).named(TypeName {
-                name: format!("{prefix}.{suffix}"),
+                name,
                 ..TypeName::default()
             })
         };
-        let row_schema = structure(&value_fields, "Value");
+        let row_schema = structure(&value_fields, row_name);
         Self {
             name: format!("{schema}.{table}"),
             topic: settings.topic_for(database, schema, table),
-            key_schema: (!key_fields.is_empty()).then(|| Arc::new(structure(&key_fields, "Key"))),
+            key_schema: (!key_fields.is_empty())
+                .then(|| Arc::new(structure(&key_fields, format!("{prefix}.Key")))),
             value_schema: Arc::new(match &envelope {
                 Some(envelope) => envelope.schema(row_schema),
                 None => row_schema,

@@ -36,7 +36,7 @@ impl FromStr for Lsn {
             .split_once('/')
             .and_then(|(high, low)| half(high).zip(half(low)));
         let (high, low) =
-            halves.ok_or_else(|| Fault::operator(format!("`{text}` is not a place in the WAL")))?;
+            halves.ok_or_else(|| Fault::operator(format!("`{text}` is not an LSN")))?;
         Ok(Self(high << 32 | low))
     }
 }

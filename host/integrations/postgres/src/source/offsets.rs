@@ -291,10 +291,9 @@ impl PostgresSource {
         {
             let former = stored.get(&split_of(table));
             let mut position = match (to, former) {
-                (Reset::Committed, Some(former)) => PollPosition {
-                    table: table.oid,
-                    ..PollPosition::decode(former)?
-                },
+                (Reset::Committed, Some(former)) => {
+                    setup.adopt(index, PollPosition::decode(former)?.cursor, self)
+                }
                 (Reset::Committed, None) => continue,
                 _ => {
                     setup
@@ -368,6 +367,7 @@ impl PostgresSource {
         match (to, stored) {
             (Reset::Earliest, Some(mut stored)) if topic.is_some() => {
                 stored.retain_tables(|table| !chosen.contains(&table));
+                stored.is_copying_again = true;
                 return Ok(stored);
             }
             (Reset::Earliest, _) => {}
@@ -396,7 +396,7 @@ impl PostgresSource {
         let (slot_name, name) = (&self.slot, &publication.name);
         let of_slot = match slot {
             None => format!("there is no slot {slot_name}"),
-            Some(slot) if !slot.is_of_our_kind => {
+            Some(slot) if !slot.is_pgoutput_here => {
                 format!("left the slot {slot_name}, which is of another database or plugin")
             }
             Some(Slot {
@@ -441,7 +441,7 @@ impl CapturePosition {
             self.place = self.place.max(stored.place);
         }
         self.copying = stored.copying.and_then(|mut copying| {
-            copying.membership = *self.copied.get(&copying.table)?;
+            copying.publication_entry = *self.copied.get(&copying.table)?;
             Some(copying)
         });
         std::sync::Arc::make_mut(&mut self.copied)

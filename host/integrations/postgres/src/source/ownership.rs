@@ -151,7 +151,7 @@ async fn keep(
     loop {
         tokio::time::sleep(HEARTBEAT).await;
         if session.run("SELECT pg_backend_pid()").await? != [[session.pid.to_string()]] {
-            let why = "leads through a pooler in transaction mode; connect to PostgreSQL itself";
+            let why = "connects through a pooler in transaction mode; connect to PostgreSQL itself";
             return Err(Fault::setting("source.postgres.url", why));
         }
     }

@@ -43,15 +43,17 @@ pub(super) struct CapturePosition {
     pub system: String,
     pub timeline: u32,
     pub place: StreamPlace,
-    /// By a table's oid, its [membership](super::publication::Publication::tables).
+    /// By a table's oid, its [entry](super::publication::Publication::tables).
     pub copied: Arc<BTreeMap<u32, u32>>,
     pub copying: Option<Copying>,
+    /// After a reset the sink may have rows of any table, from an earlier snapshot.
+    pub is_copying_again: bool,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize, PartialEq, Eq)]
 pub(super) struct Copying {
     pub table: u32,
-    pub membership: u32,
+    pub publication_entry: u32,
     pub cursor: Cursor,
 }
 
@@ -88,7 +90,7 @@ fn decode<T: DeserializeOwned>(stored: &Position) -> Result<T, Fault> {
             position,
         }) => Ok(position),
         _ => Err(Fault::operator(
-            "the stored position is from a newer Headrace, or has been edited; upgrade this host, or run `headrace offsets --reset`",
+            "the stored position is from a newer Headrace, or has been edited; upgrade this host, or run `headrace offsets FILE --reset earliest`",
         )),
     }
 }
@@ -104,8 +106,8 @@ impl CapturePosition {
         Ok(position)
     }
 
-    /// The membership that a table had when its snapshot began.
-    pub fn membership_of(&self, table: u32) -> Option<u32> {
+    /// The publication entry that a table had when its snapshot began.
+    pub fn recorded_entry_of(&self, table: u32) -> Option<u32> {
         let copying = self
             .copying
             .as_ref()
@@ -113,7 +115,7 @@ impl CapturePosition {
         self.copied
             .get(&table)
             .copied()
-            .or(copying.map(|it| it.membership))
+            .or(copying.map(|it| it.publication_entry))
     }
 
     /// Forgets the other tables, so that each gets a new snapshot if it is read again.

@@ -17,9 +17,10 @@ pub(super) struct Publication {
     pub exists: bool,
     /// Whether the connector made it, or is to make it. Another's may have other readers.
     pub is_ours: bool,
+    pub has_generated_columns: bool,
     /// The kinds of change that it leaves out.
     pub left_out: Vec<String>,
-    /// By a table's oid, its *membership*: the oid of the catalog's row that publishes it. A table
+    /// By a table's oid, its *entry*: the oid of the catalog's row that publishes it. A table
     /// that is taken out and put back has a new one.
     pub tables: BTreeMap<u32, u32>,
 }
@@ -27,6 +28,7 @@ pub(super) struct Publication {
 #[derive(Deserialize)]
 struct Described {
     comment: Option<String>,
+    has_generated_columns: bool,
     left_out: Vec<String>,
     tables: Option<BTreeMap<u32, u32>>,
 }
@@ -60,7 +62,7 @@ impl PublishedPart {
 impl Publication {
     pub async fn load(session: &mut Session, name: &Name, slot: &str) -> Result<Self, Fault> {
         let query = format!(
-            "SELECT obj_description(p.oid, 'pg_publication') AS comment,
+            "SELECT obj_description(p.oid, 'pg_publication') AS comment, (to_json(p)->>'pubgencols' = 's') IS TRUE AS has_generated_columns,
                 ARRAY(SELECT kind FROM (VALUES ('inserts', pubinsert), ('updates', pubupdate), ('deletes', pubdelete),
                     ('truncations', pubtruncate)) kinds (kind, is_published) WHERE NOT is_published) AS left_out,
                 (SELECT json_object_agg(relid, coalesce(r.oid, p.oid)::int8) FROM pg_get_publication_tables(pubname::text)
@@ -73,12 +75,14 @@ impl Publication {
             mark: format!("Headrace keeps this publication for the slot {slot}"),
             exists: false,
             is_ours: true,
+            has_generated_columns: false,
             left_out: Vec::new(),
             tables: BTreeMap::new(),
         };
         if let Some(described) = session.select::<Described>(&query).await?.pop() {
             publication.exists = true;
             publication.is_ours = described.comment.as_ref() == Some(&publication.mark);
+            publication.has_generated_columns = described.has_generated_columns;
             publication.left_out = described.left_out;
             publication.tables = described.tables.unwrap_or_default();
         }

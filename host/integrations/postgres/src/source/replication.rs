@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use headrace_core::{Fault, Interruption};
+use headrace_core::Fault;
 use postgres_protocol::escape::escape_identifier;
 use tokio::time::Instant;
 use tokio_postgres::error::SqlState;
 
 use super::PostgresSource;
-use super::capture::{Database, Values};
+use super::capture::{Database, StreamedTable, Values};
 use super::catalog::{Column, Table, column_query, relation_columns, with_types};
 use super::cursor::{Cursor, typed};
 use super::layout::{Layout, TableName};
@@ -65,15 +65,15 @@ impl Replication {
             {
                 Some(table)
             }
-            Some(_) => None,
-            // It has been dropped, so the stream has all that is left of it.
-            None => Some(Table::dropped(schema, name)),
+            Some(table) if settings.may_name(&table.schema, &table.name) => None,
+            // It has been renamed or dropped, so the stream has all that the connector gets of it.
+            found => Some(found.unwrap_or_default().as_it_was(relation)),
         })
     }
 
     /// Locks a table, and returns its columns as the snapshot sees them. TRUNCATE and some kinds of
-    /// ALTER TABLE write a table anew, and it then looks empty to an earlier snapshot.
-    async fn columns_in_snapshot(&mut self, table: &Table) -> Result<Vec<Column>, Interruption> {
+    /// ALTER TABLE rewrite a table, and it then looks empty to an earlier snapshot.
+    async fn columns_in_snapshot(&mut self, table: &Table) -> Result<Vec<Column>, Fault> {
         let worker = self.snapshot.as_mut().ok_or_else(no_snapshot)?;
         let Table { oid, sql, .. } = table;
         let lock = format!(
@@ -82,7 +82,7 @@ impl Replication {
                 SELECT {oid}::oid UNION
                 SELECT inhrelid FROM seen, pg_inherits, pg_class c WHERE inhparent = seen.oid AND c.oid = inhrelid AND relispartition
             )
-            SELECT bool_and(relkind = 'p' OR (relfilenode = pg_relation_filenode(oid)) IS TRUE)
+            SELECT bool_and(relkind IN ('p', 'f') OR (relfilenode = pg_relation_filenode(oid)) IS TRUE)
                 AND {}::regclass = {oid} AND count(*) = greatest(1, (SELECT count(*) FROM pg_partition_tree({oid})))
             FROM seen JOIN pg_class USING (oid)",
             table.only(),
@@ -90,17 +90,18 @@ impl Replication {
         );
         let is_as_seen = match worker.run(&mut self.session, &lock).await {
             Err(error) if error.is(&SqlState::UNDEFINED_TABLE) => false,
-            rows => rows.map_err(Fault::from)? == [["t"]],
+            rows => rows? == [["t"]],
         };
         if !is_as_seen {
-            tracing::info!(connector = %self.source.connector, "{sql} was written anew since the snapshot began; taking another");
-            return Err(Interruption::Reassign);
+            return Err(Fault::transient(format!(
+                "{sql} was rewritten since the snapshot began; taking another"
+            )));
         }
         let columns = worker
             .run(&mut self.session, &as_json(&column_query(*oid)))
             .await;
-        let columns = from_json(columns.map_err(Fault::from)?)?;
-        Ok(with_types(&mut self.session, columns).await?)
+        let columns = from_json(columns?)?;
+        with_types(&mut self.session, columns).await
     }
 }
 
@@ -147,8 +148,15 @@ impl Database for Replication {
             .await
     }
 
-    async fn layout(&mut self, relation: &Relation) -> Result<Option<Arc<Layout>>, Fault> {
-        let table = match self.table(relation.oid).cloned() {
+    async fn layout(&mut self, relation: &Relation) -> Result<Option<StreamedTable>, Fault> {
+        // The changes from before a publication was set to publish through the root have the oids of
+        // the partitions.
+        let has_partition =
+            |table: &&Table| table.partitions.iter().any(|it| it.oid == relation.oid);
+        let known = self
+            .table(relation.oid)
+            .or(self.setup.tables.iter().find(has_partition));
+        let table = match known.cloned() {
             Some(table) => Some(table),
             None => self.new_table(relation).await?,
         };
@@ -162,7 +170,10 @@ impl Database for Replication {
             true,
             &self.source.settings,
         );
-        Ok(Some(Arc::new(layout)))
+        Ok(Some(StreamedTable {
+            oid: table.oid,
+            layout: Arc::new(layout),
+        }))
     }
 
     async fn compare(
@@ -215,7 +226,7 @@ impl Database for Replication {
             .table(table)
             .filter(|_| !layout.key.is_empty() && !columns.is_empty())
         else {
-            return Ok(None);
+            return Ok(Some(Vec::new()));
         };
         let name = |column: usize| escape_identifier(&layout.columns[column].name);
         let is_equal = |&at: &usize| {
@@ -247,7 +258,7 @@ impl Database for Replication {
                     if error.is(&SqlState::UNDEFINED_COLUMN)
                         || error.is(&SqlState::UNDEFINED_TABLE) =>
                 {
-                    return Ok(None);
+                    return Ok(Some(Vec::new()));
                 }
                 rows => rows?.concat(),
             };
@@ -263,16 +274,13 @@ impl Database for Replication {
         )))
     }
 
-    async fn begin_copy(
-        &mut self,
-        table: u32,
-        cursor: Option<Cursor>,
-    ) -> Result<TableCopy, Interruption> {
+    async fn begin_copy(&mut self, table: u32, cursor: Option<Cursor>) -> Result<TableCopy, Fault> {
         let table = self.table(table).cloned().ok_or_else(no_snapshot)?;
         let mut columns = self.columns_in_snapshot(&table).await?;
         let publication = &self.setup.publication.name;
         let part = Publication::part_of(&mut self.session, publication, &table).await?;
-        let part = part.ok_or(Interruption::Reassign)?;
+        let part = part
+            .ok_or_else(|| Fault::transient(format!("{} has left the publication", table.sql)))?;
         part.retain_published(&mut columns, &self.setup.server);
         let copy = self
             .source

@@ -69,8 +69,8 @@ impl PostgresSource {
         }
         for table in &setup.tables {
             if stored
-                .membership_of(table.oid)
-                .is_some_and(|known| Some(known) != setup.membership(table))
+                .recorded_entry_of(table.oid)
+                .is_some_and(|known| Some(known) != setup.publication_entry(table))
             {
                 return Err(Fault::setting(
                     PUBLICATION,
@@ -121,11 +121,11 @@ impl PostgresSource {
 impl CapturePosition {
     /// Counts every table as copied.
     pub(super) fn skip_snapshots(&mut self, setup: &Setup) {
-        let memberships = setup
+        let entries = setup
             .tables
             .iter()
-            .filter_map(|table| Some((table.oid, setup.membership(table)?)));
-        self.copied = Arc::new(memberships.collect());
+            .filter_map(|table| Some((table.oid, setup.publication_entry(table)?)));
+        self.copied = Arc::new(entries.collect());
         self.copying = None;
     }
 }

@@ -8,6 +8,7 @@ use headrace_core::{Fault, waiting_for};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout, timeout_at};
+use tokio_postgres::error::SqlState;
 
 use crate::connect::{Dialer, Frame, Purpose, Wire, WireError, WireSender};
 
@@ -20,7 +21,7 @@ const ASK_EVERY: Duration = Duration::from_secs(5);
 /// compare an extension's types must be found, or keys would be compared in another order than they
 /// are sorted in.
 const SETTINGS: &str = "SET DateStyle = 'ISO, MDY'; SET TimeZone = 'UTC'; SET IntervalStyle = 'iso_8601'; \
-    SET extra_float_digits = 3; SET bytea_output = 'hex'; SET row_security = off; SET jit = off; \
+    SET extra_float_digits = 3; SET bytea_output = 'hex'; SET row_security = off; SET client_min_messages = warning; SET jit = off; \
     SET default_transaction_isolation = 'read committed'; \
     SELECT set_config(name, '0', false) FROM pg_settings \
     WHERE name IN ('idle_in_transaction_session_timeout', 'idle_session_timeout', 'transaction_timeout'); \
@@ -110,13 +111,14 @@ pub(super) struct Worker {
     silence: Duration,
     /// Whether the server was waiting for us when it was last asked.
     seemed_cut_off: bool,
+    is_streaming: bool,
     /// What the server was waiting for then, if that was another process.
     pub blocker: Option<String>,
 }
 
 #[derive(Deserialize)]
 struct Activity {
-    wait_event_type: Option<String>,
+    wait_event: Option<String>,
     blockers: String,
 }
 
@@ -132,6 +134,7 @@ impl Worker {
             pid,
             silence: Duration::ZERO,
             seemed_cut_off: false,
+            is_streaming: false,
             blocker: None,
         })
     }
@@ -157,14 +160,18 @@ impl Worker {
 
     async fn explain_silence(&mut self, session: &mut Session) -> Result<(), Fault> {
         let query = format!(
-            "SELECT wait_event_type, array_to_string(pg_blocking_pids(pid), ', ') AS blockers \
+            "SELECT wait_event, array_to_string(pg_blocking_pids(pid), ', ') AS blockers \
              FROM pg_stat_activity WHERE pid = {}",
             self.pid
         );
         let activity = session.select::<Activity>(&query).await?.pop();
+        // The server answers each status update of a stream, also while it waits for WAL.
+        let awaits_us = |event: &str| {
+            event.starts_with("Client") || self.is_streaming && event.starts_with("WalSender")
+        };
         let seems_cut_off = activity
             .as_ref()
-            .is_none_or(|it| it.wait_event_type.as_deref() == Some("Client"));
+            .is_none_or(|it| it.wait_event.as_deref().is_some_and(awaits_us));
         if seems_cut_off && self.seemed_cut_off {
             return Err(Fault::transient(
                 "a connection to the source's PostgreSQL has gone silent",
@@ -188,7 +195,10 @@ impl Worker {
             while let Some(frame) = self.wire.take()? {
                 match frame.tag {
                     Frame::DATA_ROW => rows.push(frame.row()?),
-                    Frame::READY | Frame::COPY_BOTH => return Ok(rows),
+                    Frame::READY | Frame::COPY_BOTH => {
+                        self.is_streaming = frame.tag == Frame::COPY_BOTH;
+                        return Ok(rows);
+                    }
                     _ => {}
                 }
             }
@@ -215,6 +225,13 @@ impl Worker {
                 match frame.tag {
                     Frame::COPY_DATA => queue.push_back(frame.body),
                     Frame::COPY_DONE => return Ok(true),
+                    // PostgreSQL 18 only warns of a publication that did not exist yet, and skips the changes.
+                    Frame::NOTICE if self.is_streaming => {
+                        let notice = WireError::of_server(&frame.body);
+                        if notice.is(&SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE) {
+                            return Err(notice);
+                        }
+                    }
                     _ => {}
                 }
             }

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
+use super::envelope::valid_topic;
 use crate::connect::Address;
 use crate::settings::PoolSettings;
 use crate::{Name, PostgresSettings};
@@ -18,7 +19,7 @@ const MAX_SLOT_BYTES: usize = 63;
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct SourceSettings {
-    /// As in the sink. It must not lead through a pooler in transaction mode.
+    /// As in the sink. It must not connect through a pooler in transaction mode.
     #[schemars(with = "String")]
     url: SecretString,
     /// Whether the `PG*` variables, a service and `~/.pgpass` give what a libpq URL leaves out.
@@ -63,6 +64,9 @@ pub struct SourceSettings {
     pub(super) debezium: DebeziumSettings,
     pub(super) poll: Option<PollSettings>,
     offsets: OffsetSettings,
+    /// Whether the sink keeps just the last state of each row, and deletes rows as the source does.
+    #[serde(skip)]
+    pub is_for_a_copy: bool,
 }
 
 impl Default for SourceSettings {
@@ -88,6 +92,7 @@ impl Default for SourceSettings {
             debezium: DebeziumSettings::default(),
             poll: None,
             offsets: OffsetSettings::default(),
+            is_for_a_copy: false,
         }
     }
 }
@@ -375,11 +380,7 @@ impl SourceSettings {
             rest = &rest[taken.len()..];
         }
         if self.events == Events::Debezium {
-            // As Debezium makes a name that Kafka allows.
-            return topic.replace(
-                |letter: char| !letter.is_ascii_alphanumeric() && !".-".contains(letter),
-                "_",
-            );
+            return valid_topic(&topic);
         }
         topic
     }

@@ -1,5 +1,7 @@
 //! What the server has for change capture, and what it lacks. Each error has the SQL that mends it.
 
+use std::collections::BTreeMap;
+
 use headrace_core::{Fault, Findings};
 
 use super::catalog::{Server, Table, select_tables};
@@ -59,12 +61,40 @@ impl Setup {
     pub fn fingerprint(&self) -> Vec<(&str, u32, Option<u32>)> {
         let tables = self.tables.iter();
         let mut all =
-            Vec::from_iter(tables.map(|it| (it.sql.as_str(), it.oid, self.membership(it))));
+            Vec::from_iter(tables.map(|it| (it.sql.as_str(), it.oid, self.publication_entry(it))));
         all.sort();
         all
     }
 
-    pub fn membership(&self, table: &Table) -> Option<u32> {
+    /// PostgreSQL publishes no changes for the rows that come or go with a whole partition.
+    pub fn warn_of_partitions(&self, earlier: &Self, connector: &str) {
+        let partitions = |setup: &'_ Self| {
+            BTreeMap::from_iter(
+                setup
+                    .tables
+                    .iter()
+                    .flat_map(|it| it.partitions.clone())
+                    .map(|it| (it.oid, it)),
+            )
+        };
+        let (before, now) = (partitions(earlier), partitions(self));
+        for (oid, Table { sql, file, .. }) in &before {
+            match now.get(oid) {
+                None => {
+                    tracing::warn!(%connector, "the partition {sql} was detached or dropped, and the sink keeps its rows")
+                }
+                Some(it) if it.file != *file => {
+                    tracing::warn!(%connector, "if the partition {sql} was truncated by itself, the sink keeps its rows")
+                }
+                Some(_) => {}
+            }
+        }
+        for Table { sql, .. } in now.values().filter(|it| !before.contains_key(&it.oid)) {
+            tracing::info!(%connector, "found the partition {sql}; if it was attached with rows, those are not read");
+        }
+    }
+
+    pub fn publication_entry(&self, table: &Table) -> Option<u32> {
         self.publication.tables.get(&table.oid).copied()
     }
 
@@ -92,16 +122,16 @@ impl Setup {
         if self.server.is_replica && self.server.version < 16 {
             self.error(
                 URL,
-                "leads to a replica, whose WAL can be decoded only from PostgreSQL 16 on".into(),
+                "connects to a replica, whose WAL can be decoded only from PostgreSQL 16 on".into(),
             );
         }
-        if self.server.may_take_us_for_a_standby {
+        if self.server.matches_standby_names {
             let why = "the server's synchronous_standby_names would match this connector, and then commits would wait for it; \
                 name the real standbys there, as in: ALTER SYSTEM SET synchronous_standby_names = 'standby1'; SELECT pg_reload_conf();";
             self.error(URL, why.into());
         }
         match &self.slot {
-            Some(slot) if !slot.is_of_our_kind => {
+            Some(slot) if !slot.is_pgoutput_here => {
                 self.error(SLOT, format!("the slot {} is of another database, or does not use pgoutput; name another", source.slot));
             }
             Some(_) => {}
@@ -136,13 +166,30 @@ impl Setup {
             " ",
         );
         let remedy = format!("give it a primary key that is not deferrable, or run: {remedy}");
+        let mut parts = std::iter::once(table).chain(&table.partitions);
+        // PostgreSQL 18 refuses the updates of such a table under REPLICA IDENTITY FULL too.
+        let generated = table.generated_in_identity(self.server.version >= 18 && !is_published);
+        let generated = generated.filter(|_| !self.publication.has_generated_columns);
         let obstacle = if !matches!(table.kind, 'r' | 'p') {
             Some(format!(
                 "{name} is a view or a foreign table, whose changes are not in the WAL; use `poll`"
             ))
-        } else if !table.is_logged {
+        } else if let Some(Table { sql, .. }) = parts.find(|it| !it.is_logged) {
             Some(format!(
-                "{name} is unlogged, so its changes are not in the WAL; run: ALTER TABLE {name} SET LOGGED;"
+                "{sql} is unlogged, so its changes are not in the WAL; run: ALTER TABLE {sql} SET LOGGED;"
+            ))
+        } else if let Some(column) = generated {
+            Some(format!(
+                "the generated column {column} of {name} is part of its replica identity, and is not published; \
+                 give the table a key without it, or on PostgreSQL 18 a publication with publish_generated_columns = stored"
+            ))
+        } else if let Some(part) = lacking
+            .iter()
+            .find(|part| part.identity != 'n' && !part.key.is_empty())
+        {
+            Some(format!(
+                "the changes of {} would not tell which row of {name} they mean; {remedy}",
+                part.sql
             ))
         } else if !lacking.is_empty() && !is_published {
             Some(format!(

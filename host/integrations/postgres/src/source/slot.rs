@@ -12,7 +12,7 @@ use crate::name::literal;
 #[derive(Deserialize)]
 pub(super) struct Slot {
     /// Whether it decodes this database with `pgoutput`.
-    pub is_of_our_kind: bool,
+    pub is_pgoutput_here: bool,
     /// Whether the server has removed WAL or catalog rows that it needs.
     pub is_invalid: bool,
     /// It will not send the transactions that commit before this.
@@ -27,7 +27,7 @@ impl Slot {
     pub async fn load(session: &mut Session, name: &str) -> Result<Option<Self>, Fault> {
         // Later versions have more columns that tell of an invalid slot.
         let query = format!(
-            "SELECT (plugin = 'pgoutput' AND database = current_database()) IS TRUE AS is_of_our_kind,
+            "SELECT (plugin = 'pgoutput' AND database = current_database()) IS TRUE AS is_pgoutput_here,
                 (wal_status = 'lost' OR to_json(slot)->>'conflicting' = 'true'
                     OR to_json(slot)->>'invalidation_reason' IS NOT NULL) IS TRUE AS is_invalid,
                 confirmed_flush_lsn AS confirmed, restart_lsn AS restart, active_pid AS reader_pid,

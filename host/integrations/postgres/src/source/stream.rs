@@ -137,7 +137,8 @@ impl Stream {
 }
 
 fn explain(error: WireError) -> Fault {
-    let is_of_publication = error.is(&SqlState::UNDEFINED_OBJECT);
+    let is_of_publication = error.is(&SqlState::UNDEFINED_OBJECT)
+        || error.is(&SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE);
     let mut fault = Fault::from(error);
     if is_of_publication {
         fault.message += "; the slot has changes from before the publication was made; \

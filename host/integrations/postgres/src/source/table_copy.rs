@@ -133,6 +133,7 @@ impl PostgresSource {
                 })
                 .collect();
         }
+        cursor.sortings = cursor.sortings_in(columns);
         cursor
     }
 }

@@ -1,12 +1,10 @@
 //! Makes records of the stream's messages.
 
-use std::sync::Arc;
-
 use headrace_core::{Batch, Fault, Offset, PollRequest};
 use tokio::time::Instant;
 
 use super::scope::RowScope;
-use super::{Capture, Database};
+use super::{Capture, Database, StreamedTable};
 use crate::source::Lsn;
 use crate::source::events::{Event, EventBatch};
 use crate::source::layout::Layout;
@@ -78,7 +76,10 @@ impl<D: Database> Capture<D> {
                 .copying
                 .iter_mut()
                 .for_each(|it| it.cursor.repeats = repeats);
-            position.encode()
+            (
+                position.encode(),
+                format!("{} {} {}", place.lsn, place.change, place.part),
+            )
         };
         Ok(Some(batch.events.finish(
             &self.options.split,
@@ -124,10 +125,17 @@ impl<D: Database> Capture<D> {
             Message::Row(change) => {
                 let (transaction, place) = self.count_change()?;
                 if place.change >= self.changes_read_of(transaction)
-                    && let Some(layout) = self.layout_of(change.table)?
+                    && let Some(StreamedTable { oid: table, layout }) =
+                        self.layout_of(change.table)?
                 {
-                    self.take_row(&layout, change, transaction, place, batch)
-                        .await?;
+                    self.take_row(
+                        &layout,
+                        RowChange { table, ..change },
+                        transaction,
+                        place,
+                        batch,
+                    )
+                    .await?;
                 }
                 self.pass_change(place);
             }
@@ -178,7 +186,7 @@ impl<D: Database> Capture<D> {
         self.position.place = self.position.place.max(after);
     }
 
-    fn layout_of(&self, table: u32) -> Result<Option<Arc<Layout>>, Fault> {
+    fn layout_of(&self, table: u32) -> Result<Option<StreamedTable>, Fault> {
         self.layouts.get(&table).cloned().ok_or_else(out_of_order)
     }
 
@@ -236,33 +244,46 @@ impl<D: Database> Capture<D> {
         }
         let changes_key =
             matches!((&old, &new), (Some(old), Some(new)) if !layout.has_same_key(old, new));
-        let (of_old, of_new) = if self.is_pending(table) {
-            Box::pin(self.scope(table, layout, old.as_deref(), new.as_deref(), changes_key)).await?
+        let (of_old, mut of_new) = if self.is_pending(table) {
+            Box::pin(self.scope(
+                table,
+                layout,
+                old.as_deref(),
+                new.as_deref(),
+                changes_key,
+                place,
+            ))
+            .await?
         } else {
             (RowScope::Copied, RowScope::Copied)
         };
         let stays = is_update && !changes_key && of_old.is_copied() && of_new.is_copied();
 
-        // A new row has no earlier value in the sink that could be kept.
-        let needs_values = of_new.is_copied() && (!stays || layout.needs_unchanged);
+        if let Some(old) = old.as_deref().filter(|_| !stays) {
+            self.forget_vanished(table, layout, old);
+        }
         let read;
         if let Some(row) = new
             .as_mut()
-            .filter(|row| needs_values && row.contains(&Cell::Unchanged))
+            .filter(|row| of_new.is_copied() && row.contains(&Cell::Unchanged))
         {
-            let columns = layout.unchanged_in(row);
             read = self
-                .database
-                .read_values(table, layout, row, &columns, transaction.id)
+                .unchanged_values(table, layout, row, stays, transaction.id)
                 .await?;
-            for (&column, value) in columns.iter().zip(read.iter().flatten()) {
-                row[column] = value.as_deref().map_or(Cell::Null, Cell::Text);
+            for (column, value) in read.iter().flatten() {
+                row[*column] = value.as_deref().map_or(Cell::Null, Cell::Text);
+            }
+            if read.is_none() {
+                of_new = RowScope::Pending;
             }
         }
 
         let (old, new) = (old.as_deref(), new.as_deref());
         let part = |part| StreamPlace { part, ..place };
         if let Some(row) = new.filter(|_| stays) {
+            if !of_new.is_copied() {
+                return Ok(());
+            }
             let repeats = of_new.repeats() - of_old.repeats();
             self.push(
                 layout,
@@ -321,14 +342,18 @@ impl<D: Database> Capture<D> {
             .copying
             .as_ref()
             .is_some_and(|it| it.table == table);
-        let sink_may_have_rows =
-            !self.is_pending(table) || is_copying || !self.options.is_exactly_once;
-        let Some(layout) = self.layout_of(table)?.filter(|_| sink_may_have_rows) else {
+        let sink_may_have_rows = !self.is_pending(table) || is_copying || !self.knows_sinks_rows();
+        let Some(StreamedTable { oid, layout }) =
+            self.layout_of(table)?.filter(|_| sink_may_have_rows)
+        else {
             return Ok(());
         };
-        if self.options.drops_truncations {
+        if oid != table {
+            tracing::warn!(connector = %self.options.connector, "a partition of {} was truncated, and the sink keeps its rows", layout.name);
+        } else if self.options.drops_truncations {
             tracing::warn!(connector = %self.options.connector, "{} was truncated, and `truncates: drop` keeps that from the sink", layout.name);
         } else {
+            self.vanished.retain(|&(of, _)| of != table);
             let repeats = if is_copying { i32::MIN } else { 0 };
             self.push(&layout, Event::Truncate, lsn, place, repeats, batch);
         }

@@ -8,18 +8,19 @@
 //! All that it asks of PostgreSQL is in [`Database`], so that the simulation can stand in for it.
 
 mod changes;
+mod large_values;
 mod scope;
 #[cfg(test)]
 mod simulation;
 
 use std::cmp::Ordering;
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use headrace_core::{Batch, Fault, Interruption, PollRequest, SnapshotProgress, Split};
+use headrace_core::{Batch, Fault, PollRequest, SnapshotProgress, Split};
 use tokio::time::Instant;
 
 use super::Lsn;
@@ -46,7 +47,7 @@ pub(super) trait Database: Send {
     ) -> Result<(), Fault>;
 
     /// `None` if the connector does not read this table.
-    async fn layout(&mut self, relation: &Relation) -> Result<Option<Arc<Layout>>, Fault>;
+    async fn layout(&mut self, relation: &Relation) -> Result<Option<StreamedTable>, Fault>;
 
     /// Compares rows with the cursor's last. Each has its values of [`Cursor::inputs`].
     async fn compare(
@@ -57,6 +58,7 @@ pub(super) trait Database: Send {
     ) -> Result<Vec<Ordering>, Fault>;
 
     /// These columns of the row that has this one's key now, once `transaction` shows in the table.
+    /// `None` if there is no such row, and no values if the table cannot be asked.
     async fn read_values(
         &mut self,
         table: u32,
@@ -67,11 +69,7 @@ pub(super) trait Database: Send {
     ) -> Result<Option<Values>, Fault>;
 
     /// Asks the snapshot for a table's rows after `cursor`, or for all.
-    async fn begin_copy(
-        &mut self,
-        table: u32,
-        cursor: Option<Cursor>,
-    ) -> Result<TableCopy, Interruption>;
+    async fn begin_copy(&mut self, table: u32, cursor: Option<Cursor>) -> Result<TableCopy, Fault>;
 
     /// Waits until `deadline` for those rows.
     async fn receive_rows(&mut self, copy: &mut TableCopy, deadline: Instant) -> Result<(), Fault>;
@@ -79,11 +77,18 @@ pub(super) trait Database: Send {
     fn end_snapshot(&mut self);
 }
 
+/// One of the connector's tables, as the stream describes it or one of its partitions.
+#[derive(Clone)]
+pub(super) struct StreamedTable {
+    pub oid: u32,
+    pub layout: Arc<Layout>,
+}
+
 /// A table that is still to be copied, in whole or in part.
 #[derive(Clone, Copy)]
 pub(super) struct PendingTable {
     pub oid: u32,
-    pub membership: u32,
+    pub publication_entry: u32,
     pub estimated_rows: u64,
 }
 
@@ -95,6 +100,8 @@ pub(super) struct CaptureOptions {
     /// Whether a tombstone follows the record of a delete.
     pub adds_tombstones: bool,
     pub drops_truncations: bool,
+    /// Whether only the last state of each row matters to the sink.
+    pub is_for_a_copy: bool,
     /// The transactions that commit from here on are not read.
     pub end: Lsn,
 }
@@ -111,12 +118,15 @@ pub(super) struct Capture<D> {
     copy: Option<TableCopy>,
     rows_copied: u64,
     queue: VecDeque<Bytes>,
-    layouts: HashMap<u32, Option<Arc<Layout>>, foldhash::fast::RandomState>,
+    layouts: HashMap<u32, Option<StreamedTable>, foldhash::fast::RandomState>,
     /// The one that is being read, and how many of its changes have come.
     transaction: Option<(Transaction, u64)>,
     previous_commit: Lsn,
     /// How some rows of the table that is `copying` compare with its cursor.
     compared: HashMap<Values, Ordering>,
+    /// The tables and keys of rows that were not sent, since their large values could not be read.
+    /// Each has been deleted or has got another key, by a change that is still to come.
+    vanished: HashSet<(u32, Values)>,
     /// The place that the last batch ended at, and when one with no records may follow.
     sent: Option<(StreamPlace, Instant)>,
     /// Whether the server waits for its whole stream to be confirmed, as it does to shut down.
@@ -147,6 +157,7 @@ impl<D: Database> Capture<D> {
             transaction: None,
             previous_commit: Lsn::NONE,
             compared: HashMap::new(),
+            vanished: HashSet::new(),
             sent: None,
             server_wants_reply: false,
         }
@@ -157,7 +168,7 @@ impl<D: Database> Capture<D> {
         &mut self,
         request: &PollRequest<'_>,
         deadline: Instant,
-    ) -> Result<Option<Batch>, Interruption> {
+    ) -> Result<Option<Batch>, Fault> {
         if self.is_at_limit() && !self.pending.is_empty() {
             return self.read_snapshot(request, deadline).await;
         }
@@ -165,7 +176,7 @@ impl<D: Database> Capture<D> {
             tokio::time::sleep_until(deadline).await;
             return Ok(None);
         }
-        Ok(self.read_changes(request, deadline).await?)
+        self.read_changes(request, deadline).await
     }
 
     /// Whether a batch has been made that ends at [`CaptureOptions::end`].
@@ -212,6 +223,11 @@ impl<D: Database> Capture<D> {
             && place.lsn >= self.limit()
     }
 
+    /// Whether the sink has no row that the position does not account for.
+    fn knows_sinks_rows(&self) -> bool {
+        self.options.is_exactly_once && !self.position.is_copying_again
+    }
+
     fn note_sent(&mut self) {
         self.sent = Some((self.position.place, Instant::now() + IDLE_CHECKPOINT));
     }
@@ -220,10 +236,10 @@ impl<D: Database> Capture<D> {
         &mut self,
         request: &PollRequest<'_>,
         deadline: Instant,
-    ) -> Result<Option<Batch>, Interruption> {
+    ) -> Result<Option<Batch>, Fault> {
         let PendingTable {
             oid: table,
-            membership,
+            publication_entry,
             ..
         } = self.pending[0];
         let copy = match &mut self.copy {
@@ -253,7 +269,7 @@ impl<D: Database> Capture<D> {
         let with_cursor = move |cursor| CapturePosition {
             copying: Some(Copying {
                 table,
-                membership,
+                publication_entry,
                 cursor,
             }),
             ..before.clone()
@@ -269,7 +285,11 @@ impl<D: Database> Capture<D> {
             return Ok(None);
         }
         self.note_sent();
-        let within = move |records| with_cursor(history.after(records)).encode();
+        let within = move |records| {
+            let cursor = history.after(records);
+            let id = cursor.last_row_id(table);
+            (with_cursor(cursor).encode(), id)
+        };
         Ok(Some(batch.finish(
             &self.options.split,
             self.position.encode(),
@@ -281,9 +301,10 @@ impl<D: Database> Capture<D> {
         self.copy = None;
         self.position.copying = None;
         if let Some(table) = self.pending.pop_front() {
-            Arc::make_mut(&mut self.position.copied).insert(table.oid, table.membership);
+            Arc::make_mut(&mut self.position.copied).insert(table.oid, table.publication_entry);
         }
         if self.pending.is_empty() {
+            self.position.is_copying_again = false;
             self.database.end_snapshot();
         }
     }

@@ -8,6 +8,7 @@ use super::{Capture, Database, Values};
 use crate::source::cursor::Cursor;
 use crate::source::layout::Layout;
 use crate::source::pgoutput::{self, Cell, Message};
+use crate::source::position::StreamPlace;
 
 /// How many rows are compared with the cursor in one query.
 const MAX_COMPARED: usize = 1000;
@@ -41,7 +42,7 @@ impl<D: Database> Capture<D> {
         self.pending.iter().any(|pending| pending.oid == table)
     }
 
-    /// The scopes of the old and the new row of a change to a table that is pending.
+    /// The scopes of the old and the new row of the change after `place`, to a pending table.
     pub(super) async fn scope(
         &mut self,
         table: u32,
@@ -49,6 +50,7 @@ impl<D: Database> Capture<D> {
         old: Option<&[Cell<'_>]>,
         new: Option<&[Cell<'_>]>,
         changes_key: bool,
+        place: StreamPlace,
     ) -> Result<(RowScope, RowScope), Fault> {
         let mut of_old = self.scope_of(table, layout, old.or(new)).await?;
         let of_new = self.scope_of(table, layout, new).await?;
@@ -57,12 +59,13 @@ impl<D: Database> Capture<D> {
             .copying
             .as_ref()
             .map_or(0, |it| it.cursor.repeats);
-        if of_old == RowScope::Repeat && repeats == 0 {
+        // If a part of this change was read before a restart, it may have taken the last copy.
+        if of_old == RowScope::Repeat && repeats == 0 && self.position.place <= place {
             of_old = RowScope::Pending;
         }
-        // The sink may have got the row after the last position was stored.
+        // The sink may have got the row after the last position was stored, or before a reset.
         let removes_key = new.is_none() || changes_key;
-        if of_old == RowScope::Pending && removes_key && !self.options.is_exactly_once {
+        if of_old == RowScope::Pending && removes_key && !self.knows_sinks_rows() {
             of_old = RowScope::Copied;
         }
         Ok((of_old, of_new))

@@ -3,7 +3,7 @@
 use headrace_core::Fault;
 use serde::Deserialize;
 
-use super::DataType;
+use super::{DataType, Kind};
 use crate::source::pgoutput::Relation;
 use crate::source::session::Session;
 
@@ -17,11 +17,25 @@ pub(in crate::source) struct Column {
     pub may_select: bool,
     /// Whether some index begins with it.
     pub leads_an_index: bool,
+    /// The sequence that fills it, if each session takes several numbers of that at once.
+    pub cached_sequence: Option<String>,
     /// These two are SQL.
     pub default: Option<String>,
     pub collation: Option<String>,
     #[serde(skip)]
     pub data_type: DataType,
+}
+
+impl Column {
+    /// Its type and collation. A wider integer or a longer string sorts as before.
+    pub fn sorting(&self) -> String {
+        let kind = match self.data_type.kind {
+            Kind::Integer { .. } => "integer".into(),
+            Kind::Text if self.data_type.sql.starts_with("character varying") => "text".into(),
+            _ => self.data_type.sql.clone(),
+        };
+        format!("{kind} {}", self.collation.as_deref().unwrap_or_default())
+    }
 }
 
 /// Its rows are the table's [`Column`]s, without their data types.
@@ -30,6 +44,8 @@ pub(in crate::source) fn column_query(table: u32) -> String {
         "SELECT attname AS name, atttypid::int8 AS type_oid, atttypmod AS modifier, attnotnull AS is_required,
             attgenerated <> '' AS is_generated, has_column_privilege(attrelid, attnum, 'SELECT') IS TRUE AS may_select,
             EXISTS (SELECT FROM pg_index WHERE indrelid = attrelid AND indkey[0] = attnum) AS leads_an_index,
+            (SELECT min(seqrelid::regclass::text) FROM pg_sequence JOIN pg_depend ON objid = seqrelid WHERE seqcache > 1
+                AND classid = 'pg_class'::regclass AND (refobjid, refobjsubid) = (attrelid, attnum)) AS cached_sequence,
             CASE WHEN attgenerated = '' THEN pg_get_expr(adbin, 0) END AS default,
             nullif(attcollation, 0)::regcollation::text AS collation
         FROM pg_attribute LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)

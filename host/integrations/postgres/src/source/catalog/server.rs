@@ -25,7 +25,7 @@ pub(in crate::source) struct Server {
     pub may_replicate: bool,
     pub may_create: bool,
     /// Whether commits could wait for a connection such as ours.
-    pub may_take_us_for_a_standby: bool,
+    pub matches_standby_names: bool,
     pub has_wal_limit: bool,
 }
 
@@ -42,13 +42,13 @@ impl Server {
                     OR rolname = 'rds_replication' AND pg_has_role(oid, 'MEMBER')) AS may_replicate,
                 has_database_privilege(current_database(), 'CREATE') AS may_create,
                 regexp_split_to_array(lower(current_setting('synchronous_standby_names')), '[\s,()"]+')
-                    && ARRAY['*', lower(current_setting('application_name'))] AS may_take_us_for_a_standby,
+                    && ARRAY['*', lower(current_setting('application_name'))] AS matches_standby_names,
                 coalesce(current_setting('max_slot_wal_keep_size', true), '-1') <> '-1' AS has_wal_limit"#
         );
         let server: Self = session.select_one(&query).await?;
         if server.version < 13 {
             let why = format!(
-                "leads to PostgreSQL {}, and the source needs 13 or later",
+                "connects to PostgreSQL {}, and the source needs 13 or later",
                 server.version
             );
             return Err(Fault::setting("source.postgres.url", why));

@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use crate::name::list;
 use crate::source::SourceSettings;
+use crate::source::pgoutput::Relation;
 use crate::source::publication::Publication;
 use crate::source::session::Session;
 
@@ -24,6 +25,9 @@ pub(in crate::source) struct Table {
     /// The columns of the replica identity's index, or else of the primary key. A deferrable one
     /// does not count, since two rows may share it for a moment.
     pub key: Vec<String>,
+    pub generated_columns: Vec<String>,
+    /// It changes when the table is truncated or rewritten.
+    pub file: u32,
     pub is_logged: bool,
     pub is_owned: bool,
     pub may_select: bool,
@@ -51,11 +55,13 @@ struct Candidate {
 }
 
 impl Table {
-    pub fn dropped(schema: &str, name: &str) -> Self {
+    /// Under the name that the stream has for it.
+    pub fn as_it_was(&self, relation: &Relation) -> Self {
         Self {
-            schema: schema.into(),
-            name: name.into(),
-            ..Self::default()
+            oid: relation.oid,
+            schema: relation.schema.clone(),
+            name: relation.name.clone(),
+            ..self.clone()
         }
     }
 
@@ -86,6 +92,17 @@ impl Table {
             .collect()
     }
 
+    /// A generated column that is part of the replica identity, of it or of a partition.
+    pub fn generated_in_identity(&self, counts_full: bool) -> Option<&String> {
+        let is_full = counts_full
+            && std::iter::once(self)
+                .chain(&self.partitions)
+                .any(|it| it.identity == 'f');
+        self.generated_columns
+            .iter()
+            .find(|name| is_full || self.key.contains(name))
+    }
+
     /// Of these oids, the tables that still exist.
     pub async fn load(session: &mut Session, oids: &[u32]) -> Result<Vec<Self>, Fault> {
         let query = format!(
@@ -93,7 +110,8 @@ impl Table {
                 relkind AS kind, relreplident AS identity, relpersistence = 'p' AS is_logged,
                 pg_has_role(relowner, 'USAGE') AS is_owned, has_any_column_privilege(c.oid, 'SELECT') AS may_select,
                 has_schema_privilege(n.oid, 'USAGE') AS may_use_schema, row_security_active(c.oid) AS hides_rows,
-                greatest(reltuples, 0)::int8 AS estimated_rows,
+                greatest(reltuples, 0)::int8 AS estimated_rows, relfilenode::int8 AS file,
+                ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attgenerated <> '' AND NOT attisdropped) AS generated_columns,
                 ARRAY(SELECT confrelid::int8 FROM pg_constraint WHERE conrelid = c.oid AND contype = 'f') AS referenced,
                 ARRAY(SELECT attname FROM pg_index, unnest(indkey::int2[]) WITH ORDINALITY k (number, place), pg_attribute
                     WHERE indrelid = c.oid AND indimmediate AND place <= indnkeyatts AND (attrelid, attnum) = (c.oid, number)

@@ -173,11 +173,9 @@ impl PollReader {
         }
         let table = state.position.table;
         let within = move |records| {
-            PollPosition {
-                table,
-                cursor: history.after(records),
-            }
-            .encode()
+            let cursor = history.after(records);
+            let id = cursor.last_row_id(table);
+            (PollPosition { table, cursor }.encode(), id)
         };
         Ok(Some(batch.finish(
             &split_of(&self.setup.tables[index]),

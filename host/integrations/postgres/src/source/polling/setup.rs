@@ -13,6 +13,7 @@ use crate::source::PostgresSource;
 use crate::source::catalog::{
     Column, Kind, Server, Table, column_query, select_tables, with_types,
 };
+use crate::source::cursor::Cursor;
 use crate::source::position::PollPosition;
 use crate::source::session::{Session, Worker};
 use crate::source::settings::{PollSettings, Snapshot};
@@ -54,7 +55,7 @@ impl PollSetup {
                 .push(Fault::setting(source.tables_setting(), "matches no table"));
         }
         if server.is_replica && poll.delay.0.is_zero() {
-            let why = "leads to a replica, which cannot see the primary's open transactions; poll the primary, \
+            let why = "connects to a replica, which cannot see the primary's open transactions; poll the primary, \
                 or set `poll.delay` to more than the longest transaction takes";
             findings
                 .errors
@@ -107,6 +108,12 @@ impl PollSetup {
             }
             if at > 0 {
                 continue;
+            }
+            if let Some(sequence) = &column.cached_sequence {
+                let why = format!(
+                    "sessions take the numbers of {name} out of order; run: ALTER SEQUENCE {sequence} CACHE 1;"
+                );
+                errors.push(Fault::setting(CURSOR, why));
             }
             match column.data_type.kind {
                 // Rows that are written within one tick of the column all get the same value.
@@ -206,6 +213,22 @@ impl PollSetup {
         })
     }
 
+    /// The same cursor, for the table with this index as it is now.
+    pub fn adopt(&self, index: usize, mut cursor: Cursor, source: &PostgresSource) -> PollPosition {
+        let (table, columns) = (&self.tables[index], &self.columns[index]);
+        if cursor.sortings != cursor.sortings_in(columns) {
+            cursor.after.truncate(self.cursor_length);
+            cursor = Cursor {
+                after: cursor.after,
+                ..source.new_cursor(table, columns)
+            };
+        }
+        PollPosition {
+            table: table.oid,
+            cursor,
+        }
+    }
+
     /// Fails if the table with this index is not the one that `stored` is of.
     pub fn verify(
         &self,
@@ -231,9 +254,11 @@ impl PollSetup {
             );
             return Err(Fault::setting(CURSOR, why));
         }
-        if stored.table != table.oid {
+        if stored.table != table.oid
+            || stored.cursor.sortings != stored.cursor.sortings_in(&self.columns[index])
+        {
             let why = format!(
-                "{} has been dropped and made again; {reset}; to keep its cursor, `--reset committed`",
+                "{} has been made again, or the columns of its cursor have changed; {reset}; to keep its cursor, `--reset committed`",
                 table.sql
             );
             return Err(Fault::setting(source.tables_setting(), why));

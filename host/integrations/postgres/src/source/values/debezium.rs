@@ -292,6 +292,12 @@ fn write_decimal(text: &str, scale: Option<i32>, mode: Decimals, out: &mut Strin
             from_text::unscaled(text, scale, |it| to_json::bytes(it, out))?
         }
         (Decimals::Precise, _, None) => {
+            // Debezium drops the zeros at the end of a fraction.
+            let text = if text.contains('.') {
+                text.trim_end_matches('0').trim_end_matches('.')
+            } else {
+                text
+            };
             let scale = from_text::scale(text);
             out.push_str(r#"{"scale":"#);
             to_json::integer(scale.into(), out);
