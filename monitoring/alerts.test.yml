@@ -25,6 +25,8 @@ tests:
       - {series: 'headrace_consumer_lag{connector="well"}', values: 9000x60}
       - {series: 'headrace_records_dead_lettered_total{connector="ill"}', values: 0+20x60}
       - {series: 'headrace_records_dead_lettered_total{connector="well"}', values: 0+20x60}
+      - {series: 'headrace_wal_retained_bytes{connector="ill"}', values: 0+1000000000x60}
+      - {series: 'headrace_wal_retained_bytes{connector="well"}', values: 20000000x60}
       - {series: 'headrace_definition_stale{connector="ill"}', values: 1x60}
       - {series: 'headrace_plugin_stale{connector="well"}', values: 0x60}
       - {series: 'headrace_pool_wait_seconds_bucket{pool="ill", le="1"}', values: 0x60}
@@ -49,3 +51,4 @@ tests:
           - {value: 1, labels: '{alertname="HeadraceDeadLetters", connector="ill"}'}
           - {value: 1, labels: '{alertname="HeadraceEditRefused", connector="ill"}'}
           - {value: 1, labels: '{alertname="HeadracePoolExhausted", pool="ill"}'}
+          - {value: 1, labels: '{alertname="HeadraceWalRetained", connector="ill"}'}

@@ -38,7 +38,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.connector }} cannot ask Kafka how far behind it is."
+          summary: "{{ $labels.connector }} cannot ask its source how far behind it is."
 
       - alert: HeadraceRecordsLost
         expr: increase(headrace_offsets_lost_total[1h]) > 0 or (headrace_offsets_lost_total > 0 unless headrace_offsets_lost_total offset 1h)
@@ -54,6 +54,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.connector }} has more than 5 minutes of work before it, or has stalled."
+
+      - alert: HeadraceWalRetained
+        # Set the limit well below the free space on the source's disk.
+        expr: max by (connector) (headrace_wal_retained_bytes) > 5 * 1024 * 1024 * 1024
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "PostgreSQL keeps {{ $value | humanize1024 }}B of WAL for {{ $labels.connector }}; let it catch up, or run `headrace drop-slot`."
 
       - alert: HeadraceDeadLetters
         expr: >-

@@ -92,7 +92,7 @@ sink:
 
 #[test]
 fn the_examples_do_what_their_comments_say() {
-    let job = Job::new("");
+    let (job, copy) = (crate::capture::job(""), Job::new(""));
     for example in project("connectors").read_dir().unwrap() {
         let text = std::fs::read_to_string(example.unwrap().path()).unwrap();
         let code: String = text
@@ -101,6 +101,7 @@ fn the_examples_do_what_their_comments_say() {
             .collect();
         job.sql(&code[..code.rfind(';').unwrap()]);
     }
+    job.sql("INSERT INTO products VALUES (1, 'tea', 4); INSERT INTO suppliers VALUES (1, 'mill', '2020-01-02', '{a}')");
     let producer = job.kafka.producer(&[]);
     let order = r#"{"id":7,"email":"ann@example.com","amount":19.90,"address":{"city":"Oslo"},"placedAt":"2026-03-04T12:00:00Z"}"#;
     let customer =
@@ -151,6 +152,7 @@ fn the_examples_do_what_their_comments_say() {
         let environment = [
             ("KAFKA_BROKERS", job.kafka.brokers.clone()),
             ("DATABASE_URL", job.postgres.url(&job.name)),
+            ("COPY_URL", copy.postgres.url(&copy.name)),
         ];
         finish(
             headrace(arguments)
@@ -159,6 +161,14 @@ fn the_examples_do_what_their_comments_say() {
         )
         .expect(0, &[]);
     }
+    assert_eq!(copy.sql("TABLE suppliers"), job.sql("TABLE suppliers"));
+    assert_eq!(
+        crate::capture::records(&job, "shop.products"),
+        [[
+            json!({"id": 1}),
+            json!({"id": 1, "name": "tea", "price": "4.00"})
+        ]]
+    );
     assert_eq!(job.sql("TABLE processed_data"), ["k|STRASSE"]);
     assert_eq!(
         job.sql("TABLE orders"),

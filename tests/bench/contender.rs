@@ -12,6 +12,8 @@ use crate::work::{Encoding, Story, Work};
 pub enum Contender {
     Connect,
     Headrace,
+    /// PostgreSQL's own logical replication
+    Subscription,
     /// PostgreSQL alone, loading the same rows from two files of binary COPY data
     Floor,
 }
@@ -24,7 +26,7 @@ pub struct Route<'a> {
     pub registry: &'a str,
 }
 
-fn new_name() -> String {
+pub fn new_name() -> String {
     format!("turn{:08x}", fastrand::u32(..))
 }
 
@@ -70,28 +72,8 @@ pub fn start_headrace(work: &Work, route: &Route) -> Process {
 
 /// Debezium's JDBC sink, with the settings that its manual gives for speed.
 pub fn start_connect(work: &Work, route: &Route) -> Process {
-    let (home, tasks) = (
-        folder(),
-        std::thread::available_parallelism()
-            .unwrap()
-            .get()
-            .min(work.partitions as usize),
-    );
-    let worker = [
-        ("bootstrap.servers", route.brokers),
-        ("listeners", &format!("http://127.0.0.1:{}", free_port())),
-        ("plugin.path", &fetched("debezium").display().to_string()),
-        ("plugin.discovery", "service_load"),
-        ("offset.storage.file.filename", "offsets"),
-        (
-            "key.converter",
-            "org.apache.kafka.connect.storage.StringConverter",
-        ),
-        (
-            "value.converter",
-            "org.apache.kafka.connect.json.JsonConverter",
-        ),
-    ];
+    let cores = std::thread::available_parallelism().unwrap().get();
+    let tasks = cores.min(work.partitions as usize);
     let url = format!(
         "jdbc:postgresql://127.0.0.1:{}/postgres?reWriteBatchedInserts=true",
         route.port
@@ -135,9 +117,30 @@ pub fn start_connect(work: &Work, route: &Route) -> Process {
             "org.apache.kafka.connect.transforms.MaskField$Value",
         ));
     }
+    start_worker(route.brokers, &sink)
+}
+
+/// Kafka Connect, alone with one connector.
+pub fn start_worker(brokers: &str, connector: &[(&str, &str)]) -> Process {
+    let home = folder();
+    let worker = [
+        ("bootstrap.servers", brokers),
+        ("listeners", &format!("http://127.0.0.1:{}", free_port())),
+        ("plugin.path", &fetched("debezium").display().to_string()),
+        ("plugin.discovery", "service_load"),
+        ("offset.storage.file.filename", "offsets"),
+        (
+            "key.converter",
+            "org.apache.kafka.connect.storage.StringConverter",
+        ),
+        (
+            "value.converter",
+            "org.apache.kafka.connect.json.JsonConverter",
+        ),
+    ];
     for (file, properties) in [
         ("worker.properties", &worker[..]),
-        ("sink.properties", &sink),
+        ("connector.properties", connector),
     ] {
         let mut text = String::new();
         properties
@@ -153,6 +156,6 @@ pub fn start_connect(work: &Work, route: &Route) -> Process {
     java_with(
         &options,
         &home,
-        &[main, "worker.properties", "sink.properties"],
+        &[main, "worker.properties", "connector.properties"],
     )
 }

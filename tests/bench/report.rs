@@ -36,7 +36,7 @@ impl fmt::Display for Outcome {
         );
         write!(
             f,
-            "{work:15} {who:9} {median:>8} {unit} ({lowest} to {highest})"
+            "{work:15} {who:12} {median:>8} {unit} ({lowest} to {highest})"
         )?;
         let mut others = self.turns[0].iter().enumerate().skip(1);
         others.try_for_each(|(at, (unit, _))| write!(f, ", {} {unit}", rounded(self.spread(at)[1])))
@@ -67,7 +67,7 @@ pub fn chart(outcomes: &[Outcome]) -> String {
             let (name, colour) = match outcome.contender {
                 Contender::Connect => ("Kafka Connect", "#d9822b"),
                 Contender::Headrace => ("Headrace", "#2b6cb0"),
-                Contender::Floor => ("PostgreSQL alone", "#a0aec0"),
+                Contender::Floor | Contender::Subscription => ("PostgreSQL alone", "#a0aec0"),
             };
             let rate = outcome.spread(0)[1];
             let (width, line, thousands) =

@@ -20,7 +20,7 @@ const SERVER: &str =
     track_commit_timestamp = on\n";
 const ROUND_TRIP: Duration = Duration::from_millis(20);
 /// The share of a backlog that is not timed, so that Java has warmed up.
-const WARM_UP: f64 = 0.2;
+pub const WARM_UP: f64 = 0.2;
 const TRICKLE_A_SECOND: u32 = 2000;
 const TRICKLE_RECORDS: i64 = 30 * TRICKLE_A_SECOND as i64;
 const IDLE: Duration = Duration::from_secs(30);
@@ -37,7 +37,7 @@ pub struct Track {
 }
 
 /// The seconds of CPU that a process has used, and its peak of resident megabytes.
-fn usage(process: &Process) -> (f64, f64) {
+pub fn usage(process: &Process) -> (f64, f64) {
     let read = |file| std::fs::read_to_string(format!("/proc/{}/{file}", process.id())).unwrap();
     let ticks: f64 = read("stat")
         .split(' ')

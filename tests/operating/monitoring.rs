@@ -4,6 +4,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
+use crate::capture;
 use crate::support::{Job, Process, Traffic, ask, finish, folder, free_port, project, until};
 
 fn read(path: &str) -> Value {
@@ -40,6 +41,16 @@ fn prometheus_finds_data_for_every_panel_and_every_alert() {
     job.define_as(
         "posted",
         [json!({"source": {"http": {}}, "sink": {"postgres": {"table": "missing"}}})],
+    );
+    let source = capture::job("CREATE TABLE t (id int PRIMARY KEY)");
+    let copying = json!({"sink": {"postgres": {"url": source.postgres.url(&source.name)}}});
+    job.define_as(
+        "captured",
+        [
+            capture::source(&source, json!({})),
+            capture::copy(),
+            copying,
+        ],
     );
     let (_traffic, host, home, port) = (Traffic::numbers(&job), job.start(), folder(), free_port());
     host.ingest("posted", "{}");

@@ -4,7 +4,9 @@ use std::num::NonZeroUsize;
 use std::path::Path;
 
 use headrace_core::json_line::JsonLine;
-use headrace_core::settings::{BadShare, BatchLimits, ChangeProducer, JsonText, Retry, count};
+use headrace_core::settings::{
+    BadShare, BatchLimits, ChangeProducer, JsonText, Retry, Size, count,
+};
 use headrace_core::{Fault, Format, Offset};
 use headrace_file::{FileSettings, FileSink};
 use headrace_formats::FormatSettings;
@@ -46,8 +48,11 @@ pub struct Settings<Source = SourceSettings, Sink = SinkSettings> {
     pub transforms: Vec<TransformSettings>,
     /// Where records go.
     pub sink: Sink,
+    /// The most that goes into one write. A single larger record is written alone. If the section is
+    /// left out, a write from PostgreSQL into Kafka has up to 80,000 records and 16MiB.
     #[serde(default)]
-    pub batch: BatchLimits,
+    #[schemars(with = "BatchLimits")]
+    pub(crate) batch: Option<BatchLimits>,
     #[serde(default)]
     pub errors: ErrorSettings,
     /// Cases for `headrace test`.
@@ -207,6 +212,19 @@ impl DeadLetters {
 }
 
 impl Settings {
+    pub fn batch(&self) -> BatchLimits {
+        let usual = BatchLimits::default();
+        self.batch.unwrap_or(match (&self.source, &self.sink) {
+            // Each write is a Kafka transaction, and the single lane waits for it to begin and end.
+            (SourceSettings::Postgres(_), SinkSettings::Kafka(_)) => BatchLimits {
+                records: count::<80_000>(),
+                bytes: Size(16 << 20),
+                ..usual
+            },
+            _ => usual,
+        })
+    }
+
     /// `None` if the connector keeps none, and has no topic for them either.
     pub fn dead_letters(&self, connector: &str) -> Result<Option<DeadLetters>, Fault> {
         if !self.source.makes_dead_letters() {
@@ -429,7 +447,7 @@ impl Settings {
                 format!("one host runs at most {MAX_TASKS} for a connector"),
             ),
             (
-                self.batch.bytes.0 > MAX_BATCH_BYTES,
+                self.batch().bytes.0 > MAX_BATCH_BYTES,
                 "batch.bytes",
                 format!("is at most {}MiB", MAX_BATCH_BYTES >> 20),
             ),

@@ -457,3 +457,82 @@ fn confluent_clouds_sink_is_translated() {
         );
     }
 }
+
+fn import_source(class: &str, own: Value, more: Value) -> (Value, String) {
+    let mut config = json!({
+        "name": "shop", "connector.class": class, "key.converter": JSON, "value.converter": JSON,
+        "producer.override.bootstrap.servers": "kafka:9092",
+    });
+    for settings in [own, more] {
+        let settings = settings.as_object().unwrap().clone();
+        config.as_object_mut().unwrap().extend(settings);
+    }
+    import_file(config.to_string().as_bytes(), None)
+}
+
+#[test]
+fn debeziums_source_keeps_its_slot_and_topics_and_refuses_what_would_change_its_events() {
+    let import = |more| {
+        let own = json!({
+            "plugin.name": "pgoutput", "database.hostname": "db", "database.dbname": "shop", "database.user": "app",
+            "topic.prefix": "p", "table.include.list": "public.a, public\\.b",
+        });
+        import_source(
+            "io.debezium.connector.postgresql.PostgresConnector",
+            own,
+            more,
+        )
+    };
+    let (definition, said) = import(json!({}));
+    let source = &definition["source"]["postgres"];
+    assert_eq!(
+        json!(["slot", "publication", "topic", "tables", "truncates"].map(|name| &source[name])),
+        json!([
+            "debezium",
+            "dbz_publication",
+            "p.{schema}.{table}",
+            ["public.a", "public.b"],
+            "drop"
+        ]),
+        "{said}"
+    );
+    let (definition, _) = import(json!({"table.include.list": "public.a.*"}));
+    assert_eq!(
+        definition["source"]["postgres"]["table_pattern"],
+        "(?i)public.a.*"
+    );
+
+    for (setting, value) in [
+        ("plugin.name", "decoderbufs"),
+        ("column.blacklist", "public.a.secret"),
+        ("column.mask.with.3.chars", "public.a.secret"),
+        ("message.key.columns", "public.a:b"),
+        ("snapshot.mode", "always"),
+    ] {
+        let (definition, said) = import(json!({setting: value}));
+        assert_eq!(definition, Value::Null, "{setting}");
+        assert_has(&said, &["error: ", setting]);
+    }
+}
+
+#[test]
+fn the_jdbc_source_becomes_a_poll_by_its_columns() {
+    let import = |more| {
+        let own = json!({
+            "connection.url": "jdbc:postgresql://db/shop", "table.whitelist": "a", "topic.prefix": "p-",
+            "mode": "timestamp+incrementing", "timestamp.column.name": "at", "incrementing.column.name": "id",
+        });
+        import_source("io.confluent.connect.jdbc.JdbcSourceConnector", own, more)
+    };
+    let (definition, said) = import(json!({"timestamp.delay.interval.ms": "500"}));
+    let source = &definition["source"]["postgres"];
+    assert_eq!(
+        source["poll"],
+        json!({"cursor": ["at", "id"], "delay": "500ms"})
+    );
+    assert_eq!(source["topic"], "p-{table}");
+    assert_has(&said, &["poll.after"]);
+    for more in [json!({"mode": "bulk"}), json!({"query": "SELECT 1"})] {
+        assert_eq!(import(more).0, Value::Null);
+    }
+}

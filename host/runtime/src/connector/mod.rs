@@ -97,7 +97,7 @@ impl Connector {
             chain,
             sink,
             errors,
-            settings.batch,
+            settings.batch(),
             budget.clone(),
         ));
         let source = match &settings.source {

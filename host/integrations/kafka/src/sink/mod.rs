@@ -333,7 +333,7 @@ impl KafkaSink {
         );
         let aborts = unsound.iter().map(|(id, _)| async move {
             // Initialising a producer aborts its id's open transaction.
-            let producer = self.producers.transactional(id).await?;
+            let producer = self.producers.transactional(id, &[]).await?;
             // Dropping it waits for its threads.
             tokio::task::spawn_blocking(|| drop(producer));
             Ok(())

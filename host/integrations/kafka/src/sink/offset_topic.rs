@@ -207,8 +207,9 @@ impl OffsetTopic {
     /// It fences every earlier producer, and ends that one's open transaction.
     async fn new_producer(&self) -> Result<Producer, Fault> {
         let id = format!("headrace-{}", self.key);
+        // These writes are large, and the broker takes them faster in fewer requests.
         self.producers
-            .transactional(&id)
+            .transactional(&id, &[("linger.ms", "10")])
             .await
             .map_err(as_sink_fault)
     }

@@ -41,13 +41,14 @@ impl Producers {
     }
 
     /// It aborts whatever an earlier producer of this id has left open.
-    pub async fn transactional(&self, id: &str) -> Result<Producer, Fault> {
+    pub async fn transactional(&self, id: &str, more: &[(&str, &str)]) -> Result<Producer, Fault> {
         // With the default session timeout, a dead host's transaction ends before its partitions
         // move.
-        let producer = self.with(&[
+        let own = [
             ("transactional.id", id),
             ("transaction.timeout.ms", "30000"),
-        ])?;
+        ];
+        let producer = self.with(&[&own, more].concat())?;
         producer.refresh_token().await?;
         producer
             .call("get ready for transactions", |it| {

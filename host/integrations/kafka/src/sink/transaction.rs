@@ -78,7 +78,9 @@ impl<'a> Transaction<'a> {
                 producer.refresh_token().await.map(|()| producer)?
             }
             _ => match &self.checkpoints {
-                CheckpointPlace::Group { id, .. } => self.sink.producers.transactional(id).await?,
+                CheckpointPlace::Group { id, .. } => {
+                    self.sink.producers.transactional(id, &[]).await?
+                }
                 CheckpointPlace::Topic { topic, owner } => topic.take_producer(*owner).await?,
             },
         };

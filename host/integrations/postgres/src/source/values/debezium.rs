@@ -285,6 +285,11 @@ fn write_decimal(text: &str, scale: Option<i32>, mode: Decimals, out: &mut Strin
         (Decimals::String, "NaN", _) => quote("NAN", out),
         (Decimals::String, "Infinity", _) => quote("POSITIVE_INFINITY", out),
         (Decimals::String, "-Infinity", _) => quote("NEGATIVE_INFINITY", out),
+        // Only a default can have fewer digits than its column.
+        (Decimals::String, _, Some(scale @ 1..)) => {
+            let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+            quote(&format!("{whole}.{fraction:0<0$}", scale as usize), out)
+        }
         (Decimals::String, ..) => quote(text, out),
         (Decimals::Double, ..) => to_json::float(text.parse::<f64>().ok()?, out),
         (Decimals::Precise, "NaN" | "Infinity" | "-Infinity", _) => out.push_str("null"),
