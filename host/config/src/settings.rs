@@ -150,7 +150,7 @@ pub struct TransformSettings {
 #[serde(rename_all = "snake_case")]
 pub enum SinkSettings {
     Postgres(Box<PostgresSettings>),
-    Kafka(KafkaSinkSettings),
+    Kafka(Box<KafkaSinkSettings>),
     Http(HttpSinkSettings),
     File(FileSettings),
     Wasm(WasmSinkSettings),

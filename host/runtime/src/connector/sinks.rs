@@ -34,7 +34,7 @@ pub(super) async fn build(
                     .clone()
                     .map_or(SinkSource::Posted, SinkSource::Kafka);
                 let may_be_routed = !settings.transforms.is_empty();
-                Arc::new(KafkaSink::new(name, kafka.clone(), source, may_be_routed)?)
+                Arc::new(KafkaSink::new(name, *kafka.clone(), source, may_be_routed)?)
             }
         },
         SinkSettings::Http(http) => Arc::new(HttpSink::new(http, file.folder())?),

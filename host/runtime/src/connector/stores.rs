@@ -73,7 +73,7 @@ impl Stores {
             }
             SinkSettings::Kafka(sink) if settings.source.postgres().is_some() => {
                 let source = SinkSource::WithCheckpoints(checkpoint_key.unwrap_or_default());
-                let sink = KafkaSink::new(name, sink.clone(), source, may_be_routed)?;
+                let sink = KafkaSink::new(name, *sink.clone(), source, may_be_routed)?;
                 offset_store = sink.offset_store();
                 kafka_sink = Some(Arc::new(sink));
             }

@@ -195,7 +195,10 @@ impl<'a> TableWriter<'a> {
 
     pub(super) fn delete(self, states: &[RowState]) -> Statement<'a> {
         let source = self.source(states, |at| self.target.key.contains(&at));
-        let same_key = source.same_key(self.target.is_ordered);
+        // An upsert's key has an index. For some thousand keys the planner would rather hash the whole
+        // table, at every write.
+        let has_index = self.target.mode == Mode::Upsert && !self.target.table.is_view();
+        let same_key = source.same_key(self.target.is_ordered || has_index);
         source.statement(
             &format!(
                 "DELETE FROM {} t USING s WHERE {same_key} {}",
