@@ -5,7 +5,7 @@ use std::path::Path;
 
 use headrace_core::json_line::JsonLine;
 use headrace_core::settings::{
-    BadShare, BatchLimits, ChangeProducer, JsonText, Retry, Size, count,
+    BadShare, BatchLimits, ChangeProducer, JsonText, Period, Retry, Size, count,
 };
 use headrace_core::{Fault, Format, Offset};
 use headrace_file::{FileSettings, FileSink};
@@ -48,16 +48,25 @@ pub struct Settings<Source = SourceSettings, Sink = SinkSettings> {
     pub transforms: Vec<TransformSettings>,
     /// Where records go.
     pub sink: Sink,
-    /// The most that goes into one write. A single larger record is written alone. If the section is
-    /// left out, a write from PostgreSQL into Kafka has up to 80,000 records and 16MiB.
+    /// The most that goes into one write. A single larger record is written alone. From PostgreSQL
+    /// into Kafka the defaults are 80,000 records and 16MiB.
     #[serde(default)]
     #[schemars(with = "BatchLimits")]
-    pub(crate) batch: Option<BatchLimits>,
+    batch: BatchSettings,
     #[serde(default)]
     pub errors: ErrorSettings,
     /// Cases for `headrace test`.
     #[serde(default)]
     pub tests: Vec<TestCase>,
+}
+
+/// Those of the [`BatchLimits`] that the file gives.
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct BatchSettings {
+    records: Option<NonZeroUsize>,
+    bytes: Option<Size>,
+    linger: Option<Period>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -214,7 +223,7 @@ impl DeadLetters {
 impl Settings {
     pub fn batch(&self) -> BatchLimits {
         let usual = BatchLimits::default();
-        self.batch.unwrap_or(match (&self.source, &self.sink) {
+        let default = match (&self.source, &self.sink) {
             // Each write is a Kafka transaction, and the single lane waits for it to begin and end.
             (SourceSettings::Postgres(_), SinkSettings::Kafka(_)) => BatchLimits {
                 records: count::<80_000>(),
@@ -222,7 +231,12 @@ impl Settings {
                 ..usual
             },
             _ => usual,
-        })
+        };
+        BatchLimits {
+            records: self.batch.records.unwrap_or(default.records),
+            bytes: self.batch.bytes.unwrap_or(default.bytes),
+            linger: self.batch.linger.unwrap_or(default.linger),
+        }
     }
 
     /// `None` if the connector keeps none, and has no topic for them either.

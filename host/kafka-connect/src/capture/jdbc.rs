@@ -52,7 +52,7 @@ pub(super) fn read(top: &PrefixedSettings) -> Capture {
         Some(Err(_)) => top.error("timestamp.initial", "is not a number of milliseconds"),
     }
     source.set("poll", poll);
-    top.warn("mode", "Connect's stored offsets are not read, so all rows would be sent again; to go on where it stopped, put its last cursor in `poll.after`");
+    top.warn("mode", "Connect's stored offsets are not read, so all rows would be sent again; to go on where it stopped, put its last cursor in `poll.after`, or with several tables the lowest");
 
     top.warn_no_effect(TUNING);
     top.unsupported(&["query", "query.suffix"], &[], "only tables and views are polled; make a view of the query, and name that in table.whitelist");

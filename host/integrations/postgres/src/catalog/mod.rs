@@ -34,6 +34,8 @@ pub(crate) struct Table {
     /// It, or one of its partitions.
     pub is_unlogged: bool,
     pub has_rules: bool,
+    /// Partitions, or tables that inherit from it.
+    pub has_children: bool,
     /// False for some views.
     pub takes_updates: bool,
     /// Counts only the triggers that see rows.

@@ -37,6 +37,7 @@ SELECT json_build_object(
                           WHERE p.polrelid = c.oid AND p.polpermissive AND p.polcmd <> 'r'
                             AND CASE r WHEN 0 THEN true ELSE pg_has_role(r, 'USAGE') END),
     'is_unlogged', EXISTS (SELECT FROM pg_class JOIN tree USING (oid) WHERE relpersistence = 'u' AND relkind = 'r'),
+    'has_children', c.relhassubclass,
     'has_rules', c.relhasrules,
     -- The bit for UPDATE is 4, and those for INSERT and DELETE are 8 and 16.
     'takes_updates', pg_relation_is_updatable(c.oid, true) & 4 <> 0,

@@ -53,7 +53,7 @@ fn target(settings: &Value) -> Arc<Target> {
         "privileges": ["SELECT", "INSERT", "UPDATE"], "columns": Vec::from_iter(columns), "takes_updates": true,
         "indexes": [{"is_primary": true, "is_key": true, "excludes": true, "columns": [1]}]});
     for flag in "is_on_search_path has_row_security has_policy is_unlogged has_rules has_triggers \
-        has_rules_in_partitions has_deferrable calls_user_functions"
+        has_children has_rules_in_partitions has_deferrable calls_user_functions"
         .split_whitespace()
     {
         table[flag] = false.into();

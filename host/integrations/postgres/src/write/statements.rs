@@ -3,6 +3,7 @@
 use super::TableWriter;
 use super::fold::RowState;
 use super::relation::{Filled, InputRelation, Statement};
+use crate::catalog::Kind;
 use crate::connect::Plan;
 use crate::name::{joined, list};
 use crate::settings::Mode;
@@ -193,12 +194,26 @@ impl<'a> TableWriter<'a> {
         }
     }
 
+    /// Whether that is certain. An upsert's key has an index, but an index of text may have another
+    /// collation, and a child table may have none.
+    fn index_finds_keys(self) -> bool {
+        let (target, table) = (self.target, &self.target.table);
+        let is_simple = |&at: &usize| {
+            matches!(
+                table.columns[at].r#type.kind,
+                Kind::Integer { .. } | Kind::Uuid
+            )
+        };
+        target.mode == Mode::Upsert
+            && !table.is_view()
+            && !table.has_children
+            && target.key.iter().all(is_simple)
+    }
+
     pub(super) fn delete(self, states: &[RowState]) -> Statement<'a> {
         let source = self.source(states, |at| self.target.key.contains(&at));
-        // An upsert's key has an index. For some thousand keys the planner would rather hash the whole
-        // table, at every write.
-        let has_index = self.target.mode == Mode::Upsert && !self.target.table.is_view();
-        let same_key = source.same_key(self.target.is_ordered || has_index);
+        // For some thousand keys the planner would rather hash the whole table, at every write.
+        let same_key = source.same_key(self.target.is_ordered || self.index_finds_keys());
         source.statement(
             &format!(
                 "DELETE FROM {} t USING s WHERE {same_key} {}",
