@@ -6,6 +6,7 @@ mod computed;
 mod connections;
 mod keys;
 mod model;
+mod new_keys;
 mod parser;
 mod preview;
 mod schemas;

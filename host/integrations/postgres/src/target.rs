@@ -13,6 +13,7 @@ use crate::encode::TextEncoder;
 use crate::mapping::{ColumnSource, EpochUnit, Origin};
 use crate::name::{list, normalized};
 use crate::settings::{Mode, UnknownFields};
+use crate::write::NewKeyPause;
 use crate::{Name, PostgresSettings};
 
 /// Columns are named by their index in `table.columns`.
@@ -52,6 +53,7 @@ pub(crate) struct Target {
     pub is_ordered: bool,
     /// Whether something other than a constraint that we know of sees each row.
     pub has_row_observer: bool,
+    pub new_key_pause: NewKeyPause,
 }
 
 fn fault(setting: &str, message: String) -> Fault {
@@ -140,6 +142,7 @@ impl Target {
                 || other_indexes().any(|index| index.excludes)
                 || table.parents.contains(&table.oid),
             has_row_observer,
+            new_key_pause: NewKeyPause::default(),
             by_name: table
                 .columns
                 .iter()

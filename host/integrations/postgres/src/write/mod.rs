@@ -5,6 +5,7 @@ mod compute;
 mod copy;
 mod fold;
 mod inspect;
+mod new_keys;
 mod order;
 mod relation;
 mod statements;
@@ -18,6 +19,7 @@ use tokio_postgres::Row;
 pub(crate) use self::binary_copy::BinaryCopy;
 pub(crate) use self::compute::compute;
 use self::fold::{RowState, Segment};
+pub(crate) use self::new_keys::NewKeyPause;
 pub(crate) use self::order::groups;
 pub(crate) use self::relation::InputRelation;
 use self::relation::Statement;
@@ -110,6 +112,9 @@ impl<'a> TableWriter<'a> {
             }
             for deletes in deletes.chunks(at_once) {
                 self.run_in_order(self.delete(deletes)).await?;
+            }
+            if self.upsert_with_new_keys(&puts).await? {
+                continue;
             }
             // The defaults behind a view apply only to columns that a statement leaves out.
             let is_alike = |a: &RowState, b: &RowState| {

@@ -9,7 +9,21 @@ use crate::name::{joined, list};
 use crate::settings::Mode;
 
 impl<'a> TableWriter<'a> {
+    /// With the `ON CONFLICT` that the mode needs.
     pub(super) fn insert(self, states: &[RowState]) -> Statement<'a> {
+        self.insert_with(states, Self::on_conflict)
+    }
+
+    /// It fails if one of the keys exists.
+    pub(super) fn plain_insert(self, states: &[RowState]) -> Statement<'a> {
+        self.insert_with(states, |_, _| String::new())
+    }
+
+    fn insert_with(
+        self,
+        states: &[RowState],
+        on_conflict: fn(Self, &InputRelation) -> String,
+    ) -> Statement<'a> {
         let (target, table) = (self.target, &self.target.table);
         let source = self.source(states, |_| true);
         let carries_over =
@@ -29,7 +43,7 @@ impl<'a> TableWriter<'a> {
             )
         });
         let joins = target.version.is_some() || listed.iter().any(|&at| carries_over(at));
-        let on_conflict = self.on_conflict(&source);
+        let on_conflict = on_conflict(self, &source);
         let sql = format!(
             "INSERT INTO {} AS t ({}) OVERRIDING SYSTEM VALUE SELECT {} FROM s {} {} {} {on_conflict}",
             table.sql(),
@@ -196,7 +210,7 @@ impl<'a> TableWriter<'a> {
 
     /// Whether that is certain. An upsert's key has an index, but an index of text may have another
     /// collation, and a child table may have none.
-    fn index_finds_keys(self) -> bool {
+    pub(super) fn index_finds_keys(self) -> bool {
         let (target, table) = (self.target, &self.target.table);
         let is_simple = |&at: &usize| {
             matches!(
