@@ -4,6 +4,8 @@
 //! topic `sample`. Its table refused the two in the middle, and the first of those was then
 //! replayed.
 
+mod postgres_source;
+
 use rdkafka::message::{Header, OwnedHeaders};
 use serde_json::{Value, json};
 

@@ -1,0 +1,1 @@
+INSERT INTO copy.headrace_offsets VALUES ('postgres-sample', 'public.t', 0, 2, '{"version":1,"position":{"table":16449,"cursor":{"columns":["id","name"],"hashed":[],"sortings":["integer ","text \"C\""],"after":["2","é"],"repeats":0,"rows":2}}}', 6576820257973890279, 1);
