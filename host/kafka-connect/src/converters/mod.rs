@@ -8,6 +8,7 @@ use crate::reader::{ConfigReader, PrefixedSettings, simple_name};
 use crate::section::Section;
 use crate::sink::{Dialect, JdbcSink};
 
+const CONVERTER_SETTINGS: [&str; 2] = ["key.converter", "value.converter"];
 const PACKAGES: [&str; 6] = [
     "org.apache.kafka.connect.json",
     "org.apache.kafka.connect.storage",
@@ -47,16 +48,8 @@ struct Converter {
 }
 
 pub(crate) fn format(reader: &ConfigReader, sink: &JdbcSink) -> FormatSection {
-    let [key, value] =
-        ["key.converter", "value.converter"].map(|setting| converter(reader, setting));
-    let top = reader.connector();
-    top.warn_no_effect("header.converter");
-    if key.registry.is_some() && value.registry.is_some() && key.registry != value.registry {
-        top.error(
-            "key.converter.schema.registry.url",
-            "keys and values must use one registry, with the same credentials",
-        );
-    }
+    let [key, value] = CONVERTER_SETTINGS.map(|setting| converter(reader, setting));
+    check_together(reader, [&key.registry, &value.registry]);
     let keeps_nulls = value.keeps_nulls && sink.keeps_nulls;
     let mut section = Section::from_iter([("key", key.format), ("value", value.format)]);
     section.set_some("registry", value.registry.or(key.registry));
@@ -84,6 +77,18 @@ pub(crate) fn format(reader: &ConfigReader, sink: &JdbcSink) -> FormatSection {
         section,
         keeps_nulls,
         has_schemas,
+    }
+}
+
+/// Reports what the converters of keys, values and headers cannot do together.
+fn check_together(reader: &ConfigReader, registries: [&Option<Section>; 2]) {
+    let top = reader.connector();
+    top.warn_no_effect("header.converter");
+    if matches!(registries, [Some(key), Some(value)] if key != value) {
+        top.error(
+            "key.converter.schema.registry.url",
+            "keys and values must use one registry, with the same credentials",
+        );
     }
 }
 

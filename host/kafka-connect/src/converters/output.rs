@@ -1,6 +1,6 @@
 //! The converters of a source connector, as `sink.kafka.format`.
 
-use super::{PACKAGES, named, registry};
+use super::{CONVERTER_SETTINGS, PACKAGES, check_together, named, registry};
 use crate::reader::{ConfigReader, PrefixedSettings, simple_name};
 use crate::section::Section;
 
@@ -25,16 +25,8 @@ struct Converter {
 
 /// Also returns whether a null stays null where its schema has a default.
 pub(crate) fn output_format(reader: &ConfigReader) -> (Section, bool) {
-    let [key, value] =
-        ["key.converter", "value.converter"].map(|setting| converter(reader, setting));
-    let top = reader.connector();
-    top.warn_no_effect("header.converter");
-    if key.registry.is_some() && value.registry.is_some() && key.registry != value.registry {
-        top.error(
-            "key.converter.schema.registry.url",
-            "keys and values must use one registry, with the same credentials",
-        );
-    }
+    let [key, value] = CONVERTER_SETTINGS.map(|setting| converter(reader, setting));
+    check_together(reader, [&key.registry, &value.registry]);
     let mut section = Section::from_iter([("key", key.encoding), ("value", value.encoding)]);
     section.set_some("registry", value.registry.or(key.registry));
     section.set_if(

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use async_trait::async_trait;
-use futures_util::future::join_all;
 use headrace_core::{Append, Cause, Culprit, Fault, OriginCount, Record, Screened, WriteError};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
@@ -99,7 +98,11 @@ impl KafkaAppend<'_, '_> {
                 &[],
             )
         });
-        let outcomes = join_all(sends).await;
+        // All are queued before the first is awaited.
+        let mut outcomes = Vec::with_capacity(indices.len());
+        for sent in Vec::from_iter(sends) {
+            outcomes.push(sent.await);
+        }
         let stored = outcomes
             .iter()
             .take_while(|outcome| outcome.is_ok())
