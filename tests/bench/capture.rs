@@ -16,7 +16,7 @@ use crate::support::postgres::Connection;
 use crate::support::{Kafka, Postgres, Process, folder, headrace, merge, until};
 use crate::track::{WARM_UP, usage};
 
-const SERVER: &str = "fsync = on\nssl = off\nshared_buffers = 1GB\nmax_wal_size = 8GB\n";
+const SERVER: &str = "fsync = on\nshared_buffers = 1GB\nmax_wal_size = 8GB\n";
 const PARTITIONS: i32 = 6;
 const TABLE: &str = "CREATE TABLE t (id bigint PRIMARY KEY, account int, email text, state text, total numeric(12,2),
     currency char(3), items int, is_gift boolean, placed_at timestamptz, note text) WITH (autovacuum_enabled = off)";
@@ -29,7 +29,8 @@ const DIGEST: &str = "SELECT count(*), sum(hashtext(t::text)) FROM t";
 enum Kind {
     Snapshot,
     Stream,
-    Replica,
+    /// With this `sslmode` for the source.
+    Replica(&'static str),
     /// One transaction, of this many times half the backlog.
     Transaction(i64),
 }
@@ -40,7 +41,7 @@ pub struct Work {
     kind: Kind,
 }
 
-pub const WORK: [Work; 5] = [
+pub const WORK: [Work; 6] = [
     Work {
         name: "snapshot",
         contenders: &[Connect, Headrace],
@@ -54,7 +55,12 @@ pub const WORK: [Work; 5] = [
     Work {
         name: "replica",
         contenders: &[Subscription, Headrace],
-        kind: Kind::Replica,
+        kind: Kind::Replica("disable"),
+    },
+    Work {
+        name: "replica-tls",
+        contenders: &[Subscription, Headrace],
+        kind: Kind::Replica("require"),
     },
     Work {
         name: "transaction",
@@ -103,7 +109,7 @@ impl Origin {
 
     pub fn turn(&self, work: &Work, contender: Contender) -> Figures {
         let name = new_name();
-        if matches!(work.kind, Kind::Stream | Kind::Replica) {
+        if matches!(work.kind, Kind::Stream | Kind::Replica(_)) {
             self.database.sql(&format!(
                 "SELECT pg_copy_logical_replication_slot('backlog', '{name}')"
             ));
@@ -111,7 +117,9 @@ impl Origin {
         self.database.sql("CHECKPOINT");
         let figures = match work.kind {
             Kind::Snapshot | Kind::Stream => self.write_topic(&name, work.kind, contender),
-            Kind::Replica => self.write_copy(&name, "postgres", self.changes, contender),
+            Kind::Replica(sslmode) => {
+                self.write_copy(&name, ("postgres", sslmode), self.changes, contender)
+            }
             Kind::Transaction(times) => self.copy_one_transaction(&name, times * self.changes / 2),
         };
         let drop_slot = format!("SELECT pg_drop_replication_slot('{name}')");
@@ -125,8 +133,8 @@ impl Origin {
     }
 
     /// Nothing is tuned, so delivery is exactly once.
-    fn start_headrace(&self, name: &str, database: &str, more: Value) -> Process {
-        let source = json!({"url": self.url(database), "tables": ["t"], "slot": name, "publication": "orders"});
+    fn start_headrace(&self, name: &str, url: &str, more: Value) -> Process {
+        let source = json!({"url": url, "tables": ["t"], "slot": name, "publication": "orders"});
         let (mut definition, home) = (json!({"source": {"postgres": source}}), folder());
         merge(&mut definition, more);
         std::fs::write(home.join(format!("{name}.yaml")), definition.to_string()).unwrap();
@@ -155,6 +163,7 @@ impl Origin {
             ("database.dbname", "postgres"),
             ("database.user", "postgres"),
             ("database.password", "none"),
+            ("database.sslmode", "disable"),
             ("plugin.name", "pgoutput"),
             ("slot.name", name),
             ("publication.name", "orders"),
@@ -175,11 +184,8 @@ impl Origin {
         start_worker(&self.kafka.brokers, &connector)
     }
 
-    fn url(&self, database: &str) -> String {
-        format!(
-            "postgres://postgres@127.0.0.1:{}/{database}",
-            self.postgres.port
-        )
+    fn url(&self, database: &str, sslmode: &str) -> String {
+        format!("{}?sslmode={sslmode}", self.postgres.url(database))
     }
 
     /// As Debezium's events.
@@ -196,7 +202,7 @@ impl Origin {
             Connect => self.start_debezium(name, kind),
             _ => self.start_headrace(
                 name,
-                "postgres",
+                &self.url("postgres", "disable"),
                 json!({
                     "source": {"postgres": {"events": "debezium", "tombstones": false}},
                     "sink": {"kafka": {"brokers": self.kafka.brokers, "topic": topic}},
@@ -233,23 +239,23 @@ impl Origin {
     fn write_copy(
         &self,
         name: &str,
-        database: &str,
+        (database, sslmode): (&str, &str),
         changes: i64,
         contender: Contender,
     ) -> Figures {
+        let source_url = self.url(database, sslmode);
         let expected = self.postgres.connect(database).sql(DIGEST);
         self.database.sql(&format!("CREATE DATABASE {name}"));
         let copy = self.postgres.connect(name);
         copy.sql(TABLE);
         let process = (contender == Headrace).then(|| {
-            let sink = json!({"url": self.url(name), "table": "t", "mode": "upsert", "key_from": "record_key", "on_tombstone": "delete"});
-            self.start_headrace(name, database, json!({"sink": {"postgres": sink}}))
+            let sink = json!({"url": self.url(name, "disable"), "table": "t", "mode": "upsert", "key_from": "record_key", "on_tombstone": "delete"});
+            self.start_headrace(name, &source_url, json!({"sink": {"postgres": sink}}))
         });
         if contender == Subscription {
             copy.sql(&format!(
-                "CREATE SUBSCRIPTION copy CONNECTION '{}' PUBLICATION orders
-                    WITH (create_slot = false, slot_name = {name}, copy_data = false, binary = true)",
-                self.url(database)
+                "CREATE SUBSCRIPTION copy CONNECTION '{source_url}' PUBLICATION orders
+                    WITH (create_slot = false, slot_name = {name}, copy_data = false, binary = true)"
             ));
         }
         let size = || copy.sql("SELECT pg_relation_size('t')")[0].parse().unwrap();
@@ -279,7 +285,7 @@ impl Origin {
         source.sql(&format!(
             "INSERT INTO t SELECT {ROW} FROM generate_series(1::bigint, {rows}) n"
         ));
-        self.write_copy(name, &database, rows, Headrace)
+        self.write_copy(name, (&database, "disable"), rows, Headrace)
     }
 }
 

@@ -49,7 +49,7 @@ pub struct Settings<Source = SourceSettings, Sink = SinkSettings> {
     /// Where records go.
     pub sink: Sink,
     /// The most that goes into one write. A single larger record is written alone. From PostgreSQL
-    /// into Kafka the defaults are 80,000 records and 16MiB.
+    /// into Kafka the defaults are 50,000 records and 10MiB.
     #[serde(default)]
     #[schemars(with = "BatchLimits")]
     batch: BatchSettings,
@@ -226,8 +226,8 @@ impl Settings {
         let default = match (&self.source, &self.sink) {
             // Each write is a Kafka transaction, and the single lane waits for it to begin and end.
             (SourceSettings::Postgres(_), SinkSettings::Kafka(_)) => BatchLimits {
-                records: count::<80_000>(),
-                bytes: Size(16 << 20),
+                records: count::<50_000>(),
+                bytes: Size(10 << 20),
                 ..usual
             },
             _ => usual,

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use headrace_core::{Fault, Record};
+use rdkafka::bindings::rd_kafka_flush;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer as _};
@@ -17,6 +18,7 @@ use crate::client::login::OAuthLogin;
 pub(crate) const BATCH_BYTES: usize = 256 << 10;
 /// For each call of a transaction.
 pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(20);
+const FLUSH_MILLISECONDS: i32 = 100;
 
 #[derive(Clone)]
 pub(crate) struct Producer {
@@ -116,6 +118,18 @@ impl Producer {
                 )),
             }
         }
+    }
+
+    /// Has the queued records sent now, whatever `linger.ms` says. It does not wait for them.
+    #[allow(unsafe_code)]
+    pub fn start_flush(&self) {
+        let inner = self.inner.clone();
+        // librdkafka ignores `linger.ms` only while a flush waits, and the binding's flush does not wait
+        // inside librdkafka.
+        tokio::task::spawn_blocking(move || {
+            // SAFETY: `inner` keeps the client alive, and any thread may flush it.
+            unsafe { rd_kafka_flush(inner.client().native_ptr(), FLUSH_MILLISECONDS) };
+        });
     }
 
     /// For the calls of a transaction, which block. The producer is of no further use after one

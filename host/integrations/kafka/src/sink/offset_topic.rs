@@ -207,7 +207,7 @@ impl OffsetTopic {
     /// It fences every earlier producer, and ends that one's open transaction.
     async fn new_producer(&self) -> Result<Producer, Fault> {
         let id = format!("headrace-{}", self.key);
-        // These writes are large, and the broker takes them faster in fewer requests.
+        // These writes are large, and the broker takes them faster in fewer requests. Each ends with a flush.
         self.producers
             .transactional(&id, &[("linger.ms", "10")])
             .await
@@ -288,8 +288,9 @@ impl OffsetTopic {
             value: Some(Datum::new(Format::Bytes, &value)),
             headers: Headers::default(),
         };
-        let sent = producer.send(self.name(), Some(0), record, &[]).await;
-        sent.map_err(|error| {
+        let sent = producer.send(self.name(), Some(0), record, &[]);
+        producer.start_flush();
+        sent.await.map_err(|error| {
             as_sink_fault(producer.fault(&format!("store the position in {}", self.name), &error))
         })?;
         let committing = producer.call("commit a transaction", |it| {

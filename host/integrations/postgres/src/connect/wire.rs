@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes, BytesMut};
+use futures_util::FutureExt;
 use headrace_core::Fault;
 use postgres_protocol::message::frontend;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf};
@@ -12,7 +13,7 @@ use tokio::sync::Mutex;
 
 use crate::error::is_outage;
 
-/// The most that one read takes from the socket, unless one message is larger.
+/// The most that one call takes from the socket, unless one message is larger.
 const READ_BYTES: usize = 256 << 10;
 /// A tag, and a length that counts itself.
 const HEAD_BYTES: usize = 5;
@@ -176,7 +177,8 @@ impl Wire {
         Ok(None)
     }
 
-    /// Waits for more bytes, and returns how many came. Cancelling it loses none.
+    /// Waits for more bytes, takes all that are ready and fit, and returns how many those are.
+    /// Cancelling it loses none.
     pub async fn fill(&mut self) -> Result<usize, Fault> {
         let lacking = self
             .next_length()
@@ -185,15 +187,22 @@ impl Wire {
         if self.received.capacity() - self.received.len() < lacking.max(READ_BYTES / 8) {
             self.received.reserve(lacking.max(READ_BYTES));
         }
-        match self
+        let before = self.received.len();
+        if self
             .socket
             .read_buf(&mut self.received)
             .await
             .map_err(broken)?
+            == 0
         {
-            0 => Err(Fault::transient("PostgreSQL closed the connection")),
-            count => Ok(count),
+            return Err(Fault::transient("PostgreSQL closed the connection"));
         }
+        // Under TLS a read gives one record, and the server makes one for each change. A failure is left
+        // for the next call to meet.
+        while self.received.len() < self.received.capacity()
+            && let Some(Ok(1..)) = self.socket.read_buf(&mut self.received).now_or_never()
+        {}
+        Ok(self.received.len() - before)
     }
 
     pub async fn next(&mut self) -> Result<Frame, WireError> {
@@ -223,5 +232,20 @@ impl Wire {
                 _ => {}
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn all_that_is_ready_comes_at_once_though_each_read_gives_one_message() {
+        let message = &b"d\0\0\0\x05x"[..];
+        let reads = AsyncReadExt::chain(message, message).chain(message);
+        let mut wire = Wire::new(Box::new(tokio::io::join(reads, tokio::io::sink())));
+        assert_eq!(wire.fill().await.unwrap(), 3 * message.len());
+        assert_eq!(std::iter::from_fn(|| wire.take().unwrap()).count(), 3);
+        assert!(wire.fill().await.unwrap_err().message.contains("closed"));
     }
 }

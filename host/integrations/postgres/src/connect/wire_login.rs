@@ -1,5 +1,6 @@
 //! Opens a [`Wire`] with the same sockets, TLS and logins as the driver has.
 
+use std::net::IpAddr;
 use std::pin::Pin;
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ use postgres_protocol::authentication::sasl::{
 use postgres_protocol::message::frontend;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::{TcpStream, UnixStream};
+use tokio::net::{TcpSocket, UnixStream};
 use tokio_openssl::SslStream;
 use tokio_postgres::Config;
 use tokio_postgres::config::{self, Host, SslMode, SslNegotiation, TargetSessionAttrs};
@@ -26,6 +27,12 @@ use super::wire::{Frame, Socket, Wire, WireError, broken, not_postgres};
 
 /// For all of a URL's servers together.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(30);
+/// The server writes each change by itself. On loopback each write is then a packet, which costs more
+/// than decoding the change, unless our buffer is full and the kernel joins them. Across a network a
+/// fixed size would limit the rate.
+const LOOPBACK_RECEIVE_BYTES: u32 = 64 << 10;
+/// OpenSSL reads a record in two small parts, so its socket needs a buffer.
+const TLS_BUFFER_BYTES: usize = 64 << 10;
 
 const AUTHENTICATION: u8 = b'R';
 const ACCEPTED: i32 = 0;
@@ -107,7 +114,20 @@ async fn open_socket(config: &Config) -> Result<Box<dyn Socket>, Fault> {
         let socket = UnixStream::connect(folder.join(format!(".s.PGSQL.{port}"))).await;
         return Ok(Box::new(socket.map_err(unreachable)?));
     };
-    let socket = TcpStream::connect((ip, port)).await.map_err(unreachable)?;
+    let socket = match ip {
+        IpAddr::V4(_) => TcpSocket::new_v4(),
+        IpAddr::V6(_) => TcpSocket::new_v6(),
+    };
+    let socket = socket.map_err(unreachable)?;
+    if ip.is_loopback() {
+        socket
+            .set_recv_buffer_size(LOOPBACK_RECEIVE_BYTES)
+            .map_err(unreachable)?;
+    }
+    let socket = socket
+        .connect((ip, port).into())
+        .await
+        .map_err(unreachable)?;
     socket.set_nodelay(true).map_err(broken)?;
     let options = SockRef::from(&socket);
     #[cfg(target_os = "linux")]
@@ -152,7 +172,7 @@ async fn secure(
         (_, ip) => ip.map(ToString::to_string).unwrap_or_default(),
     };
     let session = tls.session(&name).map_err(Fault::operator)?;
-    let socket = SslStream::new(session, BufReader::new(socket));
+    let socket = SslStream::new(session, BufReader::with_capacity(TLS_BUFFER_BYTES, socket));
     let mut socket = socket.map_err(|error| Fault::operator(error.to_string()))?;
     if let Err(error) = Pin::new(&mut socket).connect().await {
         let message = format!("the TLS handshake failed: {error}");

@@ -20,9 +20,11 @@ use crate::connect::{Purpose, WireError, WireSender};
 
 const STATUS_EVERY: Duration = Duration::from_secs(1);
 /// The server sends each change in a packet of its own, and pays for each time that it wakes us. So
-/// after a small read, more is left to gather for this long.
-const GATHER_FOR: Duration = Duration::from_millis(2);
-const SMALL_READ: usize = 1000;
+/// after a small read the next one waits, and longer if many messages have come since the last wait.
+const SMALL_READ_BYTES: usize = 16 << 10;
+const MANY_MESSAGES: usize = 100;
+const SHORT_WAIT: Duration = Duration::from_millis(2);
+const LONG_WAIT: Duration = Duration::from_millis(20);
 
 pub(super) struct Stream {
     worker: Worker,
@@ -32,6 +34,7 @@ pub(super) struct Stream {
     stored: VecDeque<(Instant, Lsn)>,
     keep_wal_for: Duration,
     next_read: Instant,
+    messages_since_wait: usize,
     /// It goes on under backpressure and during a snapshot, or the server would hang up.
     _status_updates: AbortOnDropHandle<()>,
 }
@@ -79,6 +82,7 @@ impl Stream {
             stored: VecDeque::new(),
             keep_wal_for: source.settings.keep_wal_for.0,
             next_read: Instant::now(),
+            messages_since_wait: 0,
             _status_updates: AbortOnDropHandle::new(status_updates),
         })
     }
@@ -92,6 +96,7 @@ impl Stream {
         if self.next_read > Instant::now() {
             tokio::time::sleep_until(self.next_read).await;
         }
+        let queued = queue.len();
         let has_ended = self
             .worker
             .receive(session, queue, deadline)
@@ -102,8 +107,11 @@ impl Stream {
                 "PostgreSQL has ended the stream of changes",
             ));
         }
-        if queue.len() < SMALL_READ {
-            self.next_read = Instant::now() + GATHER_FOR;
+        let messages = queue.range(queued..);
+        self.messages_since_wait += messages.len();
+        if messages.map(Bytes::len).sum::<usize>() < SMALL_READ_BYTES {
+            let is_busy = std::mem::take(&mut self.messages_since_wait) >= MANY_MESSAGES;
+            self.next_read = Instant::now() + if is_busy { LONG_WAIT } else { SHORT_WAIT };
         }
         Ok(())
     }
