@@ -18,7 +18,7 @@ use crate::client::login::OAuthLogin;
 pub(crate) const BATCH_BYTES: usize = 256 << 10;
 /// For each call of a transaction.
 pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(20);
-const FLUSH_MILLISECONDS: i32 = 100;
+const FLUSH_TIMEOUT_MS: i32 = 100;
 
 #[derive(Clone)]
 pub(crate) struct Producer {
@@ -128,7 +128,7 @@ impl Producer {
         // inside librdkafka.
         tokio::task::spawn_blocking(move || {
             // SAFETY: `inner` keeps the client alive, and any thread may flush it.
-            unsafe { rd_kafka_flush(inner.client().native_ptr(), FLUSH_MILLISECONDS) };
+            unsafe { rd_kafka_flush(inner.client().native_ptr(), FLUSH_TIMEOUT_MS) };
         });
     }
 

@@ -101,7 +101,7 @@ impl KafkaAppend<'_, '_> {
         // All are queued before the first is awaited.
         let sends = Vec::from_iter(sends);
         if self.sink.offsets.is_some() {
-            // Its producer lingers, to fill large batches.
+            // The producer of an `OffsetTopic` lingers, to fill large batches.
             producer.start_flush();
         }
         let mut outcomes = Vec::with_capacity(indices.len());

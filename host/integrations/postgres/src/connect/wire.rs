@@ -133,16 +133,22 @@ pub(crate) struct Wire {
     received: BytesMut,
     /// How many queries the server has still to finish.
     unfinished: usize,
+    /// A read has failed after others brought bytes. The next call to [`Self::fill`] returns this.
+    read_error: Option<std::io::Error>,
+    /// Whether it is TCP to this machine.
+    pub is_loopback: bool,
 }
 
 impl Wire {
-    pub(super) fn new(socket: Box<dyn Socket>) -> Self {
+    pub(super) fn new(socket: Box<dyn Socket>, is_loopback: bool) -> Self {
         let (socket, sender) = tokio::io::split(socket);
         Self {
             socket,
             sender: WireSender(Arc::new(Mutex::new(sender))),
             received: BytesMut::new(),
             unfinished: 0,
+            read_error: None,
+            is_loopback,
         }
     }
 
@@ -180,6 +186,9 @@ impl Wire {
     /// Waits for more bytes, takes all that are ready and fit, and returns how many those are.
     /// Cancelling it loses none.
     pub async fn fill(&mut self) -> Result<usize, Fault> {
+        if let Some(error) = self.read_error.take() {
+            return Err(broken(error));
+        }
         let lacking = self
             .next_length()
             .unwrap_or(0)
@@ -197,11 +206,14 @@ impl Wire {
         {
             return Err(Fault::transient("PostgreSQL closed the connection"));
         }
-        // Under TLS a read gives one record, and the server makes one for each change. A failure is left
-        // for the next call to meet.
-        while self.received.len() < self.received.capacity()
-            && let Some(Ok(1..)) = self.socket.read_buf(&mut self.received).now_or_never()
-        {}
+        // Under TLS a read gives one record, and the server makes one for each change.
+        while self.received.len() < self.received.capacity() {
+            let read = self.socket.read_buf(&mut self.received).now_or_never();
+            if !matches!(read, Some(Ok(1..))) {
+                self.read_error = read.and_then(Result::err);
+                break;
+            }
+        }
         Ok(self.received.len() - before)
     }
 
@@ -243,7 +255,7 @@ mod tests {
     async fn all_that_is_ready_comes_at_once_though_each_read_gives_one_message() {
         let message = &b"d\0\0\0\x05x"[..];
         let reads = AsyncReadExt::chain(message, message).chain(message);
-        let mut wire = Wire::new(Box::new(tokio::io::join(reads, tokio::io::sink())));
+        let mut wire = Wire::new(Box::new(tokio::io::join(reads, tokio::io::sink())), false);
         assert_eq!(wire.fill().await.unwrap(), 3 * message.len());
         assert_eq!(std::iter::from_fn(|| wire.take().unwrap()).count(), 3);
         assert!(wire.fill().await.unwrap_err().message.contains("closed"));

@@ -27,9 +27,9 @@ use super::wire::{Frame, Socket, Wire, WireError, broken, not_postgres};
 
 /// For all of a URL's servers together.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(30);
-/// The server writes each change by itself. On loopback each write is then a packet, which costs more
-/// than decoding the change, unless our buffer is full and the kernel joins them. Across a network a
-/// fixed size would limit the rate.
+/// The server writes each change by itself, and on loopback a packet costs it more than decoding the
+/// change. A small receive buffer fills, so the kernel joins those writes into fewer packets. Across a
+/// network it would limit the rate.
 const LOOPBACK_RECEIVE_BYTES: u32 = 64 << 10;
 /// OpenSSL reads a record in two small parts, so its socket needs a buffer.
 const TLS_BUFFER_BYTES: usize = 64 << 10;
@@ -71,7 +71,11 @@ impl Login for Purpose {
 
     async fn connect(&self, config: &Config, tls: &TlsOptions) -> Result<Wire, Fault> {
         let (socket, certificate_hash) = secure(open_socket(config).await?, config, tls).await?;
-        let mut wire = Wire::new(socket);
+        let is_loopback = config
+            .get_hostaddrs()
+            .first()
+            .is_some_and(IpAddr::is_loopback);
+        let mut wire = Wire::new(socket, is_loopback);
         let user = match config.get_user() {
             Some(user) => user.to_owned(),
             None => super::password_file::system_user().unwrap_or_default(),

@@ -18,6 +18,7 @@ mod lsn;
 mod monitor;
 mod offsets;
 mod ownership;
+mod pacing;
 mod pgoutput;
 mod polling;
 mod position;

@@ -139,6 +139,10 @@ impl Worker {
         })
     }
 
+    pub fn is_loopback(&self) -> bool {
+        self.wire.is_loopback
+    }
+
     pub fn sender(&self) -> WireSender {
         self.wire.sender.clone()
     }

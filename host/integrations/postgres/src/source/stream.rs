@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep};
 use tokio_postgres::error::SqlState;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::pacing::Pacing;
 use super::pgoutput::status_update;
 use super::session::{Session, Worker};
 use super::setup::{PUBLICATION, SLOT};
@@ -19,12 +20,6 @@ use super::{Lsn, PostgresSource};
 use crate::connect::{Purpose, WireError, WireSender};
 
 const STATUS_EVERY: Duration = Duration::from_secs(1);
-/// The server sends each change in a packet of its own, and pays for each time that it wakes us. So
-/// after a small read the next one waits, and longer if many messages have come since the last wait.
-const SMALL_READ_BYTES: usize = 16 << 10;
-const MANY_MESSAGES: usize = 100;
-const SHORT_WAIT: Duration = Duration::from_millis(2);
-const LONG_WAIT: Duration = Duration::from_millis(20);
 
 pub(super) struct Stream {
     worker: Worker,
@@ -34,7 +29,7 @@ pub(super) struct Stream {
     stored: VecDeque<(Instant, Lsn)>,
     keep_wal_for: Duration,
     next_read: Instant,
-    messages_since_wait: usize,
+    pacing: Pacing,
     /// It goes on under backpressure and during a snapshot, or the server would hang up.
     _status_updates: AbortOnDropHandle<()>,
 }
@@ -77,12 +72,12 @@ impl Stream {
             }
         });
         Ok(Self {
+            pacing: Pacing::new(worker.is_loopback()),
             worker,
             confirmed,
             stored: VecDeque::new(),
             keep_wal_for: source.settings.keep_wal_for.0,
             next_read: Instant::now(),
-            messages_since_wait: 0,
             _status_updates: AbortOnDropHandle::new(status_updates),
         })
     }
@@ -107,12 +102,8 @@ impl Stream {
                 "PostgreSQL has ended the stream of changes",
             ));
         }
-        let messages = queue.range(queued..);
-        self.messages_since_wait += messages.len();
-        if messages.map(Bytes::len).sum::<usize>() < SMALL_READ_BYTES {
-            let is_busy = std::mem::take(&mut self.messages_since_wait) >= MANY_MESSAGES;
-            self.next_read = Instant::now() + if is_busy { LONG_WAIT } else { SHORT_WAIT };
-        }
+        let bytes = queue.range(queued..).map(Bytes::len).sum();
+        self.next_read = Instant::now() + self.pacing.wait_after(queue.len() - queued, bytes);
         Ok(())
     }
 

@@ -1,5 +1,7 @@
 //! Makes records of the stream's messages.
 
+use std::time::Duration;
+
 use headrace_core::{Batch, Fault, Offset, PollRequest};
 use tokio::time::Instant;
 
@@ -16,11 +18,21 @@ const DELETE_PART: u32 = 0;
 const TOMBSTONE_PART: u32 = 1;
 const WRITE_PART: u32 = 2;
 
+/// A change may need a query, and the engine settles and acknowledges nothing during a poll.
+const MAX_FILL_TIME: Duration = Duration::from_millis(100);
+
 /// A batch of changes that is being filled.
 struct ChangeBatch {
     events: EventBatch,
     /// After each record, the place and the `repeats` of the cursor.
     places: Vec<(StreamPlace, u32)>,
+    begun: Instant,
+}
+
+impl ChangeBatch {
+    fn is_due(&self) -> bool {
+        self.events.is_full() || !self.places.is_empty() && self.begun.elapsed() > MAX_FILL_TIME
+    }
 }
 
 fn out_of_order() -> Fault {
@@ -41,6 +53,7 @@ impl<D: Database> Capture<D> {
         let mut batch = ChangeBatch {
             events: EventBatch::new(request, self.queue.len()),
             places: Vec::new(),
+            begun: Instant::now(),
         };
         if let Some((transaction, _)) = self.transaction {
             batch.events.enter(transaction, self.previous_commit);
@@ -119,7 +132,7 @@ impl<D: Database> Capture<D> {
                 self.layouts.insert(relation.oid, layout);
                 self.compared.clear();
             }
-            Message::Row(_) | Message::Truncate { .. } if batch.events.is_full() => {
+            Message::Row(_) | Message::Truncate { .. } if batch.is_due() => {
                 return Ok(false);
             }
             Message::Row(change) => {
