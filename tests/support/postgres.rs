@@ -94,6 +94,8 @@ impl Postgres {
     fn run(&self, name: &str, data: &str, arguments: &[&str]) -> Process {
         Process::spawn(
             Process::unprivileged(&program(name), &self.home)
+                // A subscription looks there for a client certificate.
+                .env("HOME", &self.home)
                 .args(["-D", data])
                 .args(arguments),
             &self.home.join("log"),
